@@ -1,0 +1,110 @@
+"""The devices at hand, and rough prices of work on them.
+
+The prices are constants, never timings, so that the same configs always get the same plan.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import jax
+import psutil
+
+from ..fusion import Cost
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What the planner knows of a kind of device. Times are seconds on one worker."""
+
+    platform: str
+    devices: int
+    """Devices on all hosts."""
+    threads: int
+    """Packs in flight on one device."""
+    workers: int
+    """Packs that make progress at the same time, on all hosts."""
+    memory: int
+    """Bytes of one device."""
+    cache: float
+    """The most bytes that the lanes of one pack should touch in a step."""
+    batches_convolutions: bool
+    launch: float
+    """For each kernel, however many lanes it serves."""
+    flop: float
+    convolution_flop: float
+    element: float
+    byte: float
+    """For each live byte, which stands for the optimizer's passes over the weights."""
+    compile: float
+    compile_operation: float
+    block: int
+    """Steps between two looks at the loop's condition, which a GPU must send to the host."""
+    options: Mapping[str, Any]
+    """For the compiler."""
+
+    def lane_seconds(self, cost: Cost) -> Any:
+        """Return what one more lane adds to a step."""
+        arithmetic = (cost.flops - cost.conv_flops) * self.flop
+        arithmetic += cost.conv_flops * self.convolution_flop
+        return arithmetic + cost.elements * self.element + cost.bytes * self.byte
+
+    def launch_seconds(self, cost: Cost) -> Any:
+        """Return what a step costs with no lanes."""
+        return cost.operations * self.launch
+
+    def compile_seconds(self, cost: Cost) -> Any:
+        """Return what compiling a program costs."""
+        return self.compile + min(cost.operations, 2000) * self.compile_operation
+
+
+def cores() -> int:
+    """Return the number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def local_backend() -> Backend:
+    """Describe JAX's default devices."""
+    device, devices = jax.local_devices()[0], jax.device_count()
+    if device.platform == "cpu":
+        # One small network cannot keep several cores busy, so each core gets a pack of its own.
+        return Backend(
+            "cpu",
+            devices,
+            threads=max(1, cores() // jax.local_device_count()),
+            workers=max(devices, cores()),
+            memory=psutil.virtual_memory().total // jax.local_device_count(),
+            cache=4e6,  # More lanes than fit in the cache are slower than one after another.
+            batches_convolutions=False,
+            launch=5e-7,
+            flop=1 / 70e9,
+            convolution_flop=1 / 40e9,
+            element=2e-10,
+            byte=1.3e-10,
+            compile=1.0,
+            compile_operation=4e-3,
+            block=1,
+            options={},
+        )
+    memory = (device.memory_stats() or {}).get("bytes_limit", 8 * 2**30)
+    return Backend(
+        device.platform,
+        devices,
+        threads=2,  # One pack's host work hides behind the other's kernels.
+        workers=devices,
+        memory=memory,
+        cache=memory,
+        batches_convolutions=True,
+        launch=2e-6,
+        flop=1 / 60e12,
+        convolution_flop=1 / 30e12,
+        element=1e-12,
+        byte=2e-12,
+        compile=1.5,
+        compile_operation=4e-3,
+        block=16,
+        options={},
+    )

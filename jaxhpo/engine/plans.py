@@ -1,0 +1,148 @@
+"""`plan`: what would share a program, and why the rest would not."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from .. import fusion
+from ..errors import whole_number
+from .backend import local_backend
+from .buckets import size_vector, step_cost
+from .engine import Engine
+from .jobs import Job
+from .planner import Pack, Shape
+from .reading import token
+from .task import Task
+
+
+@dataclass(frozen=True)
+class PlannedProgram:
+    """One compiled training program.
+
+    Attributes:
+        configs: The positions of the configs that it trains.
+        runs: The trainings that it does. Folds and seeds add runs, and durations share them.
+        lanes: How many runs it trains at once.
+        padding: The estimated share of its work that goes to padding and idle lanes.
+        apart: Why it is not one with an earlier program, or None for the first.
+    """
+
+    configs: tuple[int, ...]
+    runs: int
+    lanes: int
+    padding: float
+    apart: str | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The programs for some configs. Print it for a table.
+
+    Attributes:
+        padding: The estimated share of all work that goes to padding and idle lanes.
+        failures: By position, the configs that cannot be traced, with the reason.
+    """
+
+    programs: tuple[PlannedProgram, ...]
+    padding: float
+    failures: Mapping[int, str]
+
+    def __repr__(self) -> str:
+        lines = ["program  configs  runs  lanes  padding  kept apart by"]
+        lines += [
+            f"{number:7}  {len(p.configs):7}  {p.runs:4}  {p.lanes:5}  {p.padding:7.0%}  "
+            f"{p.apart or ''}".rstrip()
+            for number, p in enumerate(self.programs)
+        ]
+        lines.append(f"Programs: {len(self.programs)}. Padding: {self.padding:.0%} of the work.")
+        lines += [f"Config {index} fails. {reason}" for index, reason in self.failures.items()]
+        return "\n".join(lines)
+
+
+def plan(task: Task, configs: Iterable[Mapping[str, Any]], *, repeats: int = 1) -> Plan:
+    """Trace the configs and plan their programs as `evaluate` would, without compiling any."""
+    configs = list(configs)
+    task.check({name for config in configs for name in config})
+    seeds = range(whole_number("repeats", repeats))
+    with Engine(task) as engine:
+        waves = engine.rehearse([Job(config, seeds) for config in configs])
+    by_shape: dict[Shape, list[Pack]] = {}
+    for pack in (pack for wave in waves for pack in wave.packs):
+        by_shape.setdefault(pack.shape, []).append(pack)
+    groups = list(by_shape.values())
+    work = [_work(packs) for packs in groups]
+    programs = tuple(
+        PlannedProgram(
+            _members(packs),
+            sum(len(pack.runs) for pack in packs),
+            packs[0].shape.lanes,
+            _wasted([work[number]]),
+            _why_apart(packs, groups[:number], configs),
+        )
+        for number, packs in enumerate(groups)
+    )
+    failures = {f.index: f.error or "" for wave in waves for f in wave.failures}
+    return Plan(programs, _wasted(work), dict(sorted(failures.items())))
+
+
+def _members(packs: Sequence[Pack]) -> tuple[int, ...]:
+    return tuple(sorted({index for pack in packs for run in pack.runs for index in run.jobs}))
+
+
+def _work(packs: Sequence[Pack]) -> tuple[float, float]:
+    """Return the estimated seconds of the runs at their true sizes, and as packed."""
+    seconds = local_backend().lane_seconds
+    useful = sum(
+        run.steps * seconds(step_cost(run.candidate, size_vector(run.candidate)))
+        for pack in packs
+        for run in pack.runs
+    )
+    bucket, lanes, _ = packs[0].shape
+    return useful, sum(pack.runs[0].steps for pack in packs) * lanes * bucket.lane_seconds
+
+
+def _wasted(work: Sequence[tuple[float, float]]) -> float:
+    spent = sum(spent for _, spent in work)
+    return max(0.0, float(1 - sum(useful for useful, _ in work) / spent)) if spent else 0.0
+
+
+def _why_apart(
+    packs: Sequence[Pack], earlier: Sequence[Sequence[Pack]], configs: Sequence[Mapping[str, Any]]
+) -> str | None:
+    """Compare a program with the most similar earlier one."""
+    if not earlier:
+        return None
+    ours = packs[0].runs[0].candidate
+
+    def distance(number: int) -> tuple[bool, bool]:
+        theirs = earlier[number][0].runs[0].candidate
+        return theirs.structure != ours.structure, theirs.loop != ours.loop
+
+    number = min(range(len(earlier)), key=distance)
+    theirs = earlier[number][0].runs[0].candidate
+    if theirs.loop != ours.loop:
+        cause = ours.loop.difference(theirs.loop)
+    elif theirs.structure != ours.structure:
+        pairs = zip(ours.pieces.values(), theirs.pieces.values(), strict=True)
+        cause = next(fusion.difference(a, b) for a, b in pairs if a.key != b.key)
+    else:
+        cause = "padding that would cost more than compiling"
+    sides = [[configs[i] for i in _members(side)] for side in (packs, earlier[number])]
+    names = _separating(*sides)
+    return f"{', '.join(names) + ': ' if names else ''}{cause} (from program {number})"
+
+
+def _separating(
+    ours: Sequence[Mapping[str, Any]], theirs: Sequence[Mapping[str, Any]]
+) -> list[str]:
+    """Return the parameters whose values alone tell the two sets of configs apart."""
+    names = []
+    for name in dict.fromkeys(name for config in (*ours, *theirs) for name in config):
+        a, b = ([config.get(name) for config in side] for side in (ours, theirs))
+        if all(type(value) in (int, float) for value in a + b):
+            apart = max(a) < min(b) or max(b) < min(a)  # type: ignore[type-var, operator]
+        else:
+            apart = not set(map(token, a)) & set(map(token, b))
+        if apart:
+            names.append(name)
+    return names

@@ -1,0 +1,116 @@
+"""The threads that compile programs and feed packs to the devices."""
+
+import logging
+import threading
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import jax
+
+from .backend import Backend, cores
+from .buckets import Bucket, size_vector
+from .checkpoints import Checkpoint
+from .clock import Clock
+from .jobs import describe
+from .planner import Pack, Shape
+from .program import Initialiser, Program
+from .training import train
+
+_log = logging.getLogger("jaxhpo")
+
+
+class Workers:
+    """Owns the compiled programs, and runs packs on the local devices."""
+
+    def __init__(self, backend: Backend, clock: Clock) -> None:
+        self._backend, self._clock = backend, clock
+        self.devices = jax.local_devices()
+        self._trainers = [ThreadPoolExecutor(backend.threads, "jaxhpo-train") for _ in self.devices]
+        self._compilers = ThreadPoolExecutor(cores(), "jaxhpo-compile")
+        self._built: dict[Hashable, Any] = {}
+        self._lock = threading.Lock()
+        self.shapes: set[Shape] = set()
+        """The training programs so far."""
+
+    def submit(
+        self, pack: Pack, device: int, checkpoint: Checkpoint, stopped: Callable[[], bool]
+    ) -> Future[bool]:
+        """Start compiling for a pack and queue it. The future says whether it finished."""
+        if (pack.shape, device) not in self._built:
+            program = self._program(pack.shape, device)
+            self._ahead(partial(self._prepare, program, pack, stopped), stopped)
+        for run, merged in zip(pack.runs, pack.initialisers, strict=True):
+            if merged is not None and (merged, device) not in self._built:
+                self._ahead(partial(self._initialiser(merged, device).prepare, run), stopped)
+        return self._trainers[device].submit(self._run, pack, device, checkpoint, stopped)
+
+    def close(self) -> None:
+        """End the threads and let go of the programs."""
+        for pool in (*self._trainers, self._compilers):
+            pool.shutdown(wait=False, cancel_futures=True)
+        self._built = {}
+
+    def _ahead(self, compile: Callable[[], Any], stopped: Callable[[], bool]) -> None:
+        # An error here is met again, and handled, by the pack that needs the program.
+        self._compilers.submit(lambda: stopped() or compile())
+
+    def _prepare(self, program: Program, pack: Pack, stopped: Callable[[], bool]) -> None:
+        with self._clock.timing("compiling"):
+            longest, *others = program.preparations(pack.runs[0])
+        for preparation in others:
+            self._ahead(preparation, stopped)
+        longest()
+
+    def _program(self, shape: Shape, device: int) -> Program:
+        self.shapes.add(shape)
+        return self._once(Program, shape, device)
+
+    def _initialiser(self, merged: Any, device: int) -> Initialiser:
+        return self._once(Initialiser, merged, device)
+
+    def _once(self, build: Any, source: Any, device: int) -> Any:
+        with self._lock:
+            if (source, device) not in self._built:
+                built = build(source, self.devices[device], self._backend, self._clock)
+                self._built[source, device] = built
+            return self._built[source, device]
+
+    def _run(
+        self, pack: Pack, device: int, checkpoint: Checkpoint, stopped: Callable[[], bool]
+    ) -> bool:
+        if stopped():
+            return False
+        try:
+            program = self._program(pack.shape, device)
+            initialisers = [m and self._initialiser(m, device) for m in pack.initialisers]
+            with self._clock.timing("training"):
+                return train(pack, program, initialisers, checkpoint, stopped)
+        except OSError:  # A full disk is no fault of a candidate.
+            raise
+        except Exception as error:
+            reason = describe(error)
+            too_large = isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in reason
+        # Outside the handler, whose traceback would hold the failed attempt's arrays.
+        smaller = self._smaller(pack, halve=too_large)
+        if smaller:
+            _log.warning("Training %d lanes in smaller packs after %s", len(pack.runs), reason)
+        for run in pack.runs:
+            run.metrics, run.errors = {}, {} if smaller else dict.fromkeys(run.marks, reason)
+        return all(self._run(p, device, checkpoint.of(p), stopped) for p in smaller)
+
+    def _smaller(self, pack: Pack, *, halve: bool) -> list[Pack]:
+        """Return packs to try after `pack` failed: fewer lanes, and then no padding."""
+        bucket, lanes, aligned = pack.shape
+        if lanes > 1:
+            lanes = -(-lanes // 2) if halve else 1
+            shape = Shape(bucket, lanes, aligned and lanes > 1)
+        elif (bucket.sizes != (sizes := size_vector(pack.runs[0].candidate))).any():
+            shape = Shape(Bucket([pack.runs[0].candidate], sizes, self._backend), 1, False)
+        else:
+            return []
+        return [
+            Pack(shape, pack.runs[i : i + lanes], pack.initialisers[i : i + lanes], pack.seconds)
+            for i in range(0, len(pack.runs), lanes)
+        ]

@@ -1,0 +1,6 @@
+"""The usual task: a Flax model, a data set, an optimizer, and a score on validation rows."""
+
+from .final import Final, load_model
+from .task import Supervised
+
+__all__ = ["Final", "Supervised", "load_model"]
