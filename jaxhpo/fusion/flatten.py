@@ -1,6 +1,7 @@
 """From a jaxpr to a program, with the sizes, links and constants that one trace gives it."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -57,10 +58,10 @@ def _literal(value: Any, atom: Any) -> _View:
     return _whole(_Literal(value, atom.aval.dtype), _shape(atom))
 
 
-def _partitionable(eqn: core.JaxprEqn) -> bool:
-    # The attribute's name depends on the version of JAX.
-    name = "threefry_partitionable"
-    return getattr(eqn.ctx, name if hasattr(eqn.ctx, name) else f"jax_{name}")
+@lru_cache(maxsize=16)
+def _partitionable(context: Any) -> bool:
+    with context.manager:
+        return jax.config.jax_threefry_partitionable
 
 
 class Flattened:
@@ -200,7 +201,7 @@ class Flattened:
         if name in _FOLDED:
             return [self._fold(name, eqn, operands[0])]
         rule = RULES.get(name)
-        if rule and rule.needs_partitionable and not _partitionable(eqn):
+        if rule and rule.needs_partitionable and not _partitionable(eqn.ctx):
             rule = None
         return self._node(name, eqn, operands, rule.describe(eqn) if rule else None)
 
@@ -236,7 +237,7 @@ class Flattened:
             edges = tuple(self._edge(view._replace(shape=shape), slots) for view in operands)
         else:
             edges = tuple(map(self._edge, operands))
-        partitionable = _partitionable(eqn)
+        partitionable = _partitionable(eqn.ctx)
         params = [(key, spell(value, _spell_jaxpr)) for key, value in sorted(form.params.items())]
         details = f"{_spell_edges(edges)} {spelled} {params} {len(blocks)} {partitionable}"
         self._lines.append((name, details))
