@@ -1,10 +1,6 @@
 """Data sets: public ones by name, and readers for your own."""
 
-from jaxhpo.data.arrays import from_arrays
-from jaxhpo.data.catalog import load
-from jaxhpo.data.dataset import Dataset
-from jaxhpo.data.encoding import Encoding
-from jaxhpo.data.spec import Spec
-from jaxhpo.data.splits import Split
+import lazy_loader
 
-__all__ = ["Dataset", "Encoding", "Spec", "Split", "from_arrays", "load"]
+# The names are listed in __init__.pyi. A reader's libraries load when it is first used.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -63,8 +63,6 @@ def from_arrays(
         seed: Seeds the splits.
         name: What reports call the data set.
     """
-    if scale not in (None, "none", "pixels", "standard"):
-        raise unknown("scale", scale, ["none", "pixels", "standard"])
     parts = {"": (x, y, mask)}
     held: dict[str, Any] = {"validation": validation, "test": test}
     for split, given in held.items():
@@ -73,12 +71,12 @@ def from_arrays(
                 raise InputError(f"{split} must be (x, y) or (x, y, mask), not {len(given)} items.")
             parts[f"{split} "] = (*given, None)[:3]
 
-    features = _describe(x, _length(y, "y"), scale)
+    features = describe(x, row_count(y, "y"), scale)
     inputs = [features.arrays(part[0], f"{prefix}x") for prefix, part in parts.items()]
     rows = 0
     for (prefix, part), arrays in zip(parts.items(), inputs, strict=True):
         lengths = {key: len(array) for key, array in arrays.items()}
-        count = same_length(lengths | {f"{prefix}y": _length(part[1], f"{prefix}y")})
+        count = same_length(lengths | {f"{prefix}y": row_count(part[1], f"{prefix}y")})
         if prefix:
             held[prefix.strip()] = np.arange(rows, rows + count)
         rows += count
@@ -164,7 +162,8 @@ def _held_out(name: str, given: Any, rows: int) -> np.ndarray | float:
     return np.unique(held).astype(np.intp)
 
 
-def _length(array: Any, name: str) -> int:
+def row_count(array: Any, name: str) -> int:
+    """Return the number of rows, which must be at least one."""
     if isinstance(array, str | Mapping) or not np.iterable(array) or not hasattr(array, "__len__"):
         raise InputError(f"{name} must be an array with a row for each example, not {array!r:.60}.")
     if len(array) == 0:
@@ -172,7 +171,11 @@ def _length(array: Any, name: str) -> int:
     return len(array)
 
 
-def _describe(x: Any, rows: int, scale: Scale | None) -> ArrayFeatures:
+def describe(x: Any, rows: int, scale: Scale | None) -> ArrayFeatures:
+    """Choose how to store and scale each array of `x`."""
+    if scale not in (None, "none", "pixels", "standard"):
+        raise unknown("scale", scale, ["none", "pixels", "standard"])
+
     def is_array(node: Any) -> bool:
         """A list is the rows themselves, unless it holds arrays that each have all the rows."""
         if not isinstance(node, list):

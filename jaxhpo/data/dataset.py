@@ -49,7 +49,8 @@ class Dataset:
     def __repr__(self) -> str:
         spec = self.spec
         outputs = f"{spec.outputs} classes" if spec.kind == "classes" else "regression"
-        return f"Dataset({self.name!r}, {len(self):,} rows of {spec.input_shape}, {outputs})"
+        head = f"Dataset({self.name!r}, {len(self):,} rows of {spec.input_shape}, {outputs})"
+        return "\n  ".join([head, *self.notes])
 
     def split(self, folds: Any = None) -> Split:
         """Return the rows of each fold, and the test rows. The same call gives the same rows.

@@ -1,0 +1,13 @@
+from .arrays import from_arrays as from_arrays
+from .dataset import Dataset as Dataset
+from .encoding import Encoding as Encoding
+from .images import from_images as from_images
+from .npz import from_npz as from_npz
+from .paths import from_path as from_path
+from .public.catalog import load as load
+from .public.catalog import names as names
+from .spec import Spec as Spec
+from .splits import Split as Split
+from .table.reader import from_table as from_table
+from .tfds import from_tfds as from_tfds
+from .windowing import windows as windows

@@ -1,0 +1,101 @@
+"""Data sets from a folder of images for each class."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+import numpy as np
+
+from jaxhpo.data import pictures
+from jaxhpo.data.arrays import HELD_OUT, from_arrays
+from jaxhpo.data.dataset import Dataset
+from jaxhpo.errors import InputError, whole_number
+
+LONGEST_SIDE = 64  # by default, since a sweep trains hundreds of networks
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+EXIF_ORIENTATION = 0x0112
+
+
+def from_images(
+    folder: str | os.PathLike[str],
+    *,
+    size: int | tuple[int, int] | None = None,
+    validation: float = HELD_OUT,
+    test: float = HELD_OUT,
+    seed: int = 0,
+) -> Dataset:
+    """Make a data set from `folder/<class>/`, or from `folder/<train, val or test>/<class>/`.
+
+    Args:
+        folder: The folder. Images may lie at any depth within a class's folder.
+        size: The side, or (height, width), to stretch every image to. By default their median
+            size, reduced until the longer side is at most 64.
+        validation: The fraction to hold out, unless there is a folder for it.
+        test: Likewise.
+        seed: Seeds the splits.
+    """
+    root = Path(folder).expanduser()
+    if not root.is_dir():
+        raise InputError(f"There is no folder {root}.")
+    files, stray = pictures.walk(root)
+    paths = {file: file.relative_to(root).parts for file in files}
+    tops = {parts[0].lower() for parts in paths.values() if len(parts) > 1}
+    has_splits = any(SPLIT_NAMES.get(top) == "train" for top in tops) and tops <= set(SPLIT_NAMES)
+    depth = int(has_splits)
+    stray += [file for file, parts in paths.items() if len(parts) < depth + 2]
+    paths = {file: parts for file, parts in paths.items() if len(parts) >= depth + 2}
+    labels = np.array([parts[depth] for parts in paths.values()])
+    if len(set(labels)) < 2:
+        raise InputError(
+            f"{root} needs a folder of images for each of at least two classes, such as "
+            f"{root / 'cat' / '1.jpg'}, but has {sorted(set(labels.tolist())) or 'none'}."
+        )
+    split = np.array([SPLIT_NAMES[p[0].lower()] if has_splits else "train" for p in paths.values()])
+    if untrained := sorted(set(labels.tolist()) - set(labels[split == "train"])):
+        raise InputError(f"The classes {untrained} have no training images in {root}.")
+
+    x = pictures.read_all(list(paths), _shape(list(paths), size))
+    dataset = from_arrays(
+        x,
+        labels,
+        validation=split == "validation" if "validation" in split else validation,
+        test=split == "test" if "test" in split else test,
+        scale="pixels",
+        seed=seed,
+        name=root.resolve().name,
+    )
+    notes = [f"Images are read at {x.shape[1]} x {x.shape[2]} pixels."]
+    if stray:
+        notes.append(
+            f"Skipped {len(stray):,} files that are no class's images, such as {stray[0]}."
+        )
+    return dataclasses.replace(pictures.accept_files(dataset), notes=tuple(notes))
+
+
+def fitting_size(sizes: np.ndarray, size: int | tuple[int, int] | None) -> tuple[int, int]:
+    """Return the (height, width) that `size` asks for, for images of these (height, width)."""
+    if size is None:
+        median = np.median(sizes, axis=0)
+        sides = np.maximum(1, np.rint(median * min(1, LONGEST_SIDE / median.max()))).astype(int)
+    elif np.shape(size) in ((), (2,)):
+        sides = np.broadcast_to(size, 2)
+    else:
+        raise InputError(f"size must be a side or (height, width), not {size!r}.")
+    height, width = (whole_number("size", side) for side in sides.tolist())
+    return height, width
+
+
+def _shape(files: list[Path], size: int | tuple[int, int] | None) -> tuple[int, int, int]:
+    """Choose the rows' shape from the files' headers alone."""
+    sizes, grey = [], True
+    for file in files:
+        with pictures.opened(file, str(file)) as image:
+            # Asking a PNG for its EXIF data would decode it.
+            turned = image.format != "PNG" and image.getexif().get(EXIF_ORIENTATION) in range(5, 9)
+            sizes.append(image.size if turned and image.format != "TIFF" else image.size[::-1])
+            grey &= image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I")
+    return (*fitting_size(np.array(sizes), size), 1 if grey else 3)
