@@ -64,10 +64,14 @@ class Dataset:
     def take(self, rows: Any) -> tuple[Any, np.ndarray]:
         """Return `(x, y)` at the row numbers `rows`, in stored form, reading no other rows."""
         rows = np.asarray(rows, np.intp)
-        y = self._y[rows]
+        y = self.labels(rows)
         flat = rows.ravel() % len(self)
         x = jax.tree.map(lambda leaf: leaf[flat].reshape(rows.shape + leaf.shape[1:]), self._x)
         return x, y
+
+    def labels(self, rows: Any) -> np.ndarray:
+        """Return the stored targets at `rows`, without reading their inputs."""
+        return self._y[np.asarray(rows, np.intp)]
 
     def statistics(self, rows: Any) -> dict[str, Any]:
         """Fit the encoding's imputing and scaling on `rows` alone."""

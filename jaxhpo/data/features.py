@@ -1,14 +1,16 @@
 """Inputs that are arrays: how they are checked and stored, and what the model sees of them."""
 
 import dataclasses
+import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxhpo.data import sources, trees
+from jaxhpo.data import array_files, sources, trees
 from jaxhpo.data.sources import Source
 from jaxhpo.errors import InputError
 
@@ -147,6 +149,8 @@ class ArrayFeatures:
         return found
 
     def store(self, raw: Any) -> Any:
+        if isinstance(raw, str | os.PathLike):
+            raw = array_files.read_inputs(Path(raw), by_name=isinstance(self.layout, dict))
         stored = []
         for leaf, (name, array) in zip(self.leaves, self.arrays(raw, "x").items(), strict=True):
             leaf.check(array, name)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from jaxhpo.data import limits
+from jaxhpo.data import array_files, limits
 from jaxhpo.data.dataset import Dataset
 from jaxhpo.data.features import ArrayFeatures
 from jaxhpo.errors import InputError
@@ -137,6 +137,8 @@ def _listed(raw: Any) -> list[Any] | None:
     from PIL import Image
 
     if isinstance(raw, np.ndarray) and raw.dtype.kind not in "UO":
+        return None
+    if _is_path(raw) and Path(raw).suffix.lower() in array_files.SUFFIXES:
         return None
     items = [raw] if _is_path(raw) or not np.iterable(raw) else list(raw)
     if not items or not all(_is_path(item) or isinstance(item, Image.Image) for item in items):

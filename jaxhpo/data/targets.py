@@ -37,6 +37,12 @@ class Target:
         return np.asarray(self.classes)[outputs.argmax(axis=-1)]
 
 
+def check_kind(kind: object) -> None:
+    """Raise unless `kind` is one of the two, or None."""
+    if kind not in (None, "classes", "regression"):
+        raise unknown("kind", kind, ["classes", "regression"])
+
+
 def encode(
     ys: dict[str, Any],
     masks: dict[str, Any],
@@ -48,8 +54,7 @@ def encode(
 
     `masks` has the mask of each part that has one, under the same name.
     """
-    if kind not in (None, "classes", "regression"):
-        raise unknown("kind", kind, ["classes", "regression"])
+    check_kind(kind)
     arrays = {name: _plain(y, name, masks.get(name)) for name, y in ys.items()}
     first = next(iter(arrays.values()))
     for name, y in arrays.items():

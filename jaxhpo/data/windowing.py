@@ -83,7 +83,7 @@ def windows(
         from jaxhpo.data.table.reader import read_channels
 
         x, target, stored_y, (recordings, groups), notes = read_channels(
-            x, y, (recordings, groups), columns=columns, kind=kind, classes=classes
+            x, y, (recordings, groups), channels=columns, kind=kind, classes=classes
         )
     else:
         target, stored_y = targets.encode({"y": y}, {}, kind=kind, classes=classes)
