@@ -1,5 +1,6 @@
 from . import algorithms as algorithms
 from . import data as data
+from . import integrations as integrations
 from . import report as report
 from .engine import Task as Task
 from .engine import plan as plan
@@ -21,5 +22,7 @@ from .study import load as load
 from .study import maximize as maximize
 from .study import minimize as minimize
 from .study import tune as tune
+from .supervised import Augment as Augment
+from .supervised import Final as Final
 from .supervised import Supervised as Supervised
 from .supervised import load_model as load_model

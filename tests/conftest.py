@@ -1,7 +1,15 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
+
+# Tests start processes of their own, which need a share of the device.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# The oracles compare to float32 rounding, and a GPU's default products keep only ten bits.
+if jax.default_backend() != "cpu":
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"
+    jax.config.update("jax_default_matmul_precision", "highest")
 
 
 @pytest.fixture(scope="session")

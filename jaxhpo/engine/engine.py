@@ -48,6 +48,7 @@ class Engine:
 
     def __init__(self, task: "Task", *, seed: int = 0, checkpoints: Path | None = None) -> None:
         self._task, self._seed, self._checkpoints = task, seed, checkpoints
+        task.forget()
         self._backend, self._clock = local_backend(), Clock()
         self._planner = Planner(self._backend)
         self._workers = Workers(self._backend, self._clock)

@@ -70,6 +70,10 @@ class ReadCache(Generic[T]):
         self._patterns: dict[tuple[tuple[str, ...], bool], None] = {}
         self._entries: OrderedDict[Hashable, tuple[T, Recorder]] = OrderedDict()
 
+    def clear(self) -> None:
+        """Forget all results."""
+        self._patterns, self._entries = {}, OrderedDict()
+
     def __call__(self, config: Mapping[str, Any], *arguments: Hashable) -> T:
         def key(names: tuple[str, ...], listed: bool) -> Hashable:
             values = tuple(token(plain.get(name, _ABSENT)) for name in names)

@@ -86,6 +86,10 @@ class Task:
     def check(self, names: Collection[str]) -> None:
         """Raise if the task cannot search over these parameters."""
 
+    def forget(self) -> None:
+        """Drop the traces, which miss any later change to what the user's functions refer to."""
+        self._traces.clear()
+
     def candidate(self, config: Config, fold: int) -> Candidate:
         """Trace `config`, or find the traces of a config that it equals in all that is read."""
         duration = self._duration(config) if callable(self._duration) else self._duration

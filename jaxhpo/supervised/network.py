@@ -17,14 +17,22 @@ Build = Callable[[Mapping[str, Any], Spec, nnx.Rngs], Any]
 
 
 @cache
-def _keywords(module: type) -> Collection[str]:
-    return inspect.signature(module.__call__).parameters.keys()
+def _keywords(module: type) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(module.__call__).parameters
 
 
 def _mode(module: Any, train: bool) -> dict[str, bool]:
     """Return the keywords by which this module's `__call__` learns whether it is training."""
     spellings = {"train": train, "training": train, "deterministic": not train}
     return {name: value for name, value in spellings.items() if name in _keywords(type(module))}
+
+
+def _nodes(variables: Any) -> list[Any]:
+    return jax.tree.leaves(variables, lambda node: isinstance(node, nnx.Variable))
+
+
+def _is_stream(node: Any) -> bool:
+    return isinstance(node, nnx.RngState)
 
 
 class _Nnx:
@@ -42,7 +50,10 @@ class _Nnx:
     def call(self, variables: Any, x: Any, key: jax.Array | None) -> tuple[Any, Any]:
         model = self.model(variables, key is not None)
         options: dict[str, Any] = _mode(model, key is not None)
-        if "rngs" in _keywords(type(model)):
+        if (rngs := _keywords(type(model)).get("rngs")) and (
+            # Streams from the call would override those that `build` gave to the layers.
+            rngs.default is rngs.empty or not any(map(_is_stream, _nodes(variables)))
+        ):
             options["rngs"] = nnx.Rngs(0 if key is None else key)
         return model(x, **options), lambda: nnx.state(model, nnx.Not(nnx.Intermediate))
 

@@ -161,6 +161,10 @@ class Supervised(Task):
         if ("epochs" in names and "steps" in fixed) or ("steps" in names and "epochs" in fixed):
             raise InputError("Give the duration as epochs or as steps, not as both.")
 
+    def forget(self) -> None:
+        self._models.clear()
+        self._chains.clear()
+
     def _setting(self, config: Config, name: str) -> Any:
         if name not in self._fixed:
             return config.get(name)
