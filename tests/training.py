@@ -70,9 +70,9 @@ def plain_loop(build, config, data, rule, *, fold=0, folds=None, repeat=0, weigh
 
         optimizer.update(model, nnx.grad(loss)(model))
 
-    places, size = np.arange(len(train), dtype=np.int32), config["batch_size"]
+    places, size = np.arange(len(train), dtype=np.uint32), config["batch_size"]
     for epoch in range(config["epochs"]):
-        order = train[shuffled(np, places, np.int32(len(train)), key, np.int32(epoch))]
+        order = train[shuffled(np, places, np.uint32(len(train)), key, np.uint32(epoch))]
         for first in range(0, len(order), size):
             step(model, optimizer, *data.take(order[first : first + size]))
     model.eval()

@@ -40,10 +40,16 @@ class Backend:
     """For each live byte, which stands for the optimizer's passes over the weights."""
     compile: float
     compile_operation: float
+    batched: float
+    """What a lane costs among others, against its cost alone."""
+    aligned: float
+    """The same where all lanes read one batch, so that their products are one wide product."""
     block: int
     """Steps between two looks at the loop's condition, which a GPU must send to the host."""
     options: Mapping[str, Any]
-    """For the compiler."""
+    """For compiling the training loop."""
+    quick_options: Mapping[str, Any]
+    """For compiling the functions that run only a few times."""
 
     def lane_seconds(self, cost: Cost) -> Any:
         """Return what one more lane adds to a step."""
@@ -84,10 +90,13 @@ def local_backend() -> Backend:
             convolution_flop=1 / 40e9,
             element=2e-10,
             byte=1.3e-10,
-            compile=1.0,
-            compile_operation=4e-3,
+            compile=0.6,
+            compile_operation=0.025,
+            batched=1.3,  # Batched products are no faster there, and need their weights copied.
+            aligned=1.25,
             block=1,
             options={},
+            quick_options={"xla_backend_optimization_level": 1},
         )
     memory = (device.memory_stats() or {}).get("bytes_limit", 8 * 2**30)
     return Backend(
@@ -105,6 +114,9 @@ def local_backend() -> Backend:
         byte=2e-12,
         compile=1.5,
         compile_operation=4e-3,
+        batched=1.0,
+        aligned=0.7,
         block=16,
         options={},
+        quick_options={},
     )

@@ -11,9 +11,6 @@ from .backend import Backend
 from .buckets import Bucket, Family, ladder
 from .runs import Run
 
-_ALIGNED_SHARE = 0.8
-"""What a lane costs when all lanes read one batch, and its products are one wide product."""
-
 
 class Shape(NamedTuple):
     """All that decides a compiled training program."""
@@ -96,7 +93,8 @@ class Planner:
             queues[True].setdefault(run.stream, []).append(run)
 
         def cut(shape: Shape) -> list[tuple[list[Run], float]]:
-            lane = bucket.lane_seconds * (_ALIGNED_SHARE if shape.aligned else 1)
+            share = backend.aligned if shape.aligned else backend.batched
+            lane = bucket.lane_seconds * (share if shape.lanes > 1 else 1)
             step = backend.launch_seconds(bucket.cost) + shape.lanes * lane
             return [
                 (queue[first : first + shape.lanes], max(queue[first].steps, 1) * step)

@@ -12,6 +12,7 @@ from .engine import Engine
 from .jobs import Job
 from .planner import Pack, Shape
 from .reading import token
+from .runs import Run
 from .task import Task
 
 
@@ -40,11 +41,13 @@ class Plan:
 
     Attributes:
         padding: The estimated share of all work that goes to padding and idle lanes.
+        flops: The arithmetic in the products and convolutions of all steps, without padding.
         failures: By position, the configs that cannot be traced, with the reason.
     """
 
     programs: tuple[PlannedProgram, ...]
     padding: float
+    flops: float
     failures: Mapping[int, str]
 
     def __repr__(self) -> str:
@@ -82,21 +85,23 @@ def plan(task: Task, configs: Iterable[Mapping[str, Any]], *, repeats: int = 1) 
         for number, packs in enumerate(groups)
     )
     failures = {f.index: f.error or "" for wave in waves for f in wave.failures}
-    return Plan(programs, _wasted(work), dict(sorted(failures.items())))
+    runs = [run for packs in groups for pack in packs for run in pack.runs]
+    flops = sum(run.steps * _true_cost(run).flops for run in runs)
+    return Plan(programs, _wasted(work), float(flops), dict(sorted(failures.items())))
 
 
 def _members(packs: Sequence[Pack]) -> tuple[int, ...]:
     return tuple(sorted({index for pack in packs for run in pack.runs for index in run.jobs}))
 
 
+def _true_cost(run: Run) -> fusion.Cost:
+    return step_cost(run.candidate, size_vector(run.candidate))
+
+
 def _work(packs: Sequence[Pack]) -> tuple[float, float]:
     """Return the estimated seconds of the runs at their true sizes, and as packed."""
     seconds = local_backend().lane_seconds
-    useful = sum(
-        run.steps * seconds(step_cost(run.candidate, size_vector(run.candidate)))
-        for pack in packs
-        for run in pack.runs
-    )
+    useful = sum(run.steps * seconds(_true_cost(run)) for pack in packs for run in pack.runs)
     bucket, lanes, _ = packs[0].shape
     return useful, sum(pack.runs[0].steps for pack in packs) * lanes * bucket.lane_seconds
 

@@ -1,7 +1,7 @@
 """A bucket's loop, batched over lanes and compiled for one device."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -30,8 +30,10 @@ class Lanes(NamedTuple):
 class _Compiled:
     """A function that one thread compiles, on first use, while the others wait for it."""
 
-    def __init__(self, function: Any, device: Any, backend: Backend, clock: Clock) -> None:
-        self._function, self._backend, self._clock = function, backend, clock
+    def __init__(
+        self, function: Any, device: Any, options: Mapping[str, Any], clock: Clock
+    ) -> None:
+        self._function, self._options, self._clock = function, dict(options), clock
         self._sharding = jax.sharding.SingleDeviceSharding(device)
         self._lock = threading.Lock()
         self._compiled: Callable[..., Any] | None = None
@@ -46,7 +48,7 @@ class _Compiled:
                         arguments,
                     )
                     lowered = self._function.lower(*shapes)
-                    self._compiled = lowered.compile(dict(self._backend.options))
+                    self._compiled = lowered.compile(self._options)
         return self._compiled
 
     def __call__(self, *arguments: Any) -> Any:
@@ -60,7 +62,7 @@ class Initialiser:
         self._merged = merged
         self._shared = jax.device_put(merged.shared, device)
         function = jax.jit(lambda shared, values, key: merged(shared, values, key))
-        self._function = _Compiled(function, device, backend, clock)
+        self._function = _Compiled(function, device, backend.quick_options, clock)
 
     def prepare(self, run: Run) -> None:
         """Compile ahead of the first call."""
@@ -81,11 +83,13 @@ class Program:
         self._common = jax.device_put(shared, device), self.loop.data(device)
         self.first_shapes = self._stacked(self.loop.first_shapes(self.pieces))
 
-        def compiled(function: Callable[..., Any], **options: Any) -> _Compiled:
-            return _Compiled(jax.jit(function, **options), device, backend, clock)
+        def compiled(function: Callable[..., Any]) -> _Compiled:
+            return _Compiled(jax.jit(function), device, backend.quick_options, clock)
 
         self._start = compiled(self._traced_start)
-        self._advance = compiled(self._traced_advance, donate_argnums=3)
+        self._advance = _Compiled(
+            jax.jit(self._traced_advance, donate_argnums=3), device, backend.options, clock
+        )
         self._measure = compiled(self._traced_measure)
         self._take = compiled(lambda state, lane: [leaf[lane] for leaf in state])
         self._state_shapes: list[jax.ShapeDtypeStruct] | None = None
@@ -102,7 +106,7 @@ class Program:
         return Lanes(
             jax.tree.map(lambda *a: np.stack(a), *(values[run.candidate.traces] for run in runs)),
             {n: np.array([run.candidate.numbers[n] for run in runs], np.float32) for n in numbers},
-            {n: np.array([run.candidate.feed[n] for run in fed], np.int32) for n in feed}
+            {n: np.array([run.candidate.feed[n] for run in fed], np.uint32) for n in feed}
             | {"key": np.stack([run.key for run in fed])},
         )
 
@@ -117,7 +121,7 @@ class Program:
         """Return the compilations that a pack will need, to be done ahead and side by side."""
         lanes = self.lanes([run] * self.shape.lanes)
         state = self.state_shapes(lanes)
-        first, count = np.zeros(len(lanes.feeds["key"]), np.int32), np.zeros(self.shape.lanes, "i4")
+        first, count = np.zeros(len(lanes.feeds["key"]), "u4"), np.zeros(self.shape.lanes, "u4")
         training = self.loop.training_window(self.pieces, lanes.feeds, first)[0]
         measuring = next(iter(self.loop.measuring_windows(lanes.feeds)))
         return [
@@ -177,7 +181,7 @@ class Program:
     def _traced_advance(
         self, common: Any, lanes: Lanes, window: Any, state: State, first: Any, count: Any
     ) -> State:
-        blocks = -(-count.max() // self._block)
+        blocks = ((count.max() + self._block - 1) // self._block).astype(np.int32)
         ragged = self.shape.lanes > 1 or self._block > 1
 
         def train(lane: Lane, own: tuple[State, jax.Array], first: jax.Array) -> State:
@@ -197,6 +201,6 @@ class Program:
                 return jax.lax.fori_loop(0, self._block, step, carry)
 
             body = block if self._block > 1 else step
-            return jax.lax.fori_loop(0, blocks, body, (jnp.int32(0), state))[1]
+            return jax.lax.fori_loop(0, blocks, body, (np.uint32(0), state))[1]
 
         return self._each(train, common, lanes, (window, first), (state, count))

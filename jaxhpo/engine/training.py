@@ -51,10 +51,10 @@ def train(
             if stopped():
                 return False
             sliced = time.perf_counter()
-            first = (position.max(keepdims=True) if pack.shape.aligned else position).astype("i4")
+            first = (position.max(keepdims=True) if pack.shape.aligned else position).astype("u4")
             # The host gathers this window while the device still works on the last.
             window, most = program.loop.training_window(program.pieces, host_lanes.feeds, first)
-            count = np.minimum(target - position, min(stride, most or stride)).astype(np.int32)
+            count = np.minimum(target - position, min(stride, most or stride)).astype("u4")
             if window is not None:
                 jax.block_until_ready(state)
             state = program.advance(lanes, window, state, first, count)

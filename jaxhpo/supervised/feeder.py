@@ -44,7 +44,7 @@ class Feeder:
         self, data: Dataset, folds: Sequence[tuple[np.ndarray, np.ndarray]], stream: bool | None
     ) -> None:
         self.dataset, self.folds, self._stream = data, folds, stream
-        self.sizes = np.array([[len(part) for part in fold] for fold in folds], np.int32)
+        self.sizes = np.array([[len(part) for part in fold] for fold in folds], np.uint32)
         most_train, most_validation = self.sizes.max(axis=0).tolist()
         self.chunk = chunk_size(most_validation)
         self._train = _table([train for train, _ in folds], most_train)
@@ -75,7 +75,7 @@ class Feeder:
                 if not self.streams:
                     data["rows"] = self.dataset.take(self._used)
                     for name, table in {"train": self._train, "check": self._validation}.items():
-                        data[name] = np.searchsorted(self._used, table).astype(np.int32)
+                        data[name] = np.searchsorted(self._used, table).astype(np.uint32)
                 self._on_device[device] = jax.device_put(data, device)
             return self._on_device[device]
 
@@ -90,7 +90,9 @@ class Feeder:
         if self.streams:
             first, window = lane.window
             return *jax.tree.map(lambda leaf: leaf[step - first], window), counted
-        picked = lane.data["train"][fold, shuffled(jnp, places, rows, lane.feed["key"], epoch)]
+        picked = _gather(
+            lane.data["train"], (fold, shuffled(jnp, places, rows, lane.feed["key"], epoch))
+        )
         # Without the barrier, XLA would shuffle once more for every column that it gathers.
         return *_gather(lane.data["rows"], jax.lax.optimization_barrier(picked)), counted
 
@@ -109,7 +111,7 @@ class Feeder:
         """Gather on the host each feed's batches from its step `first` on, and say how many."""
         count = int(np.clip(WINDOW_BYTES // (len(first) * width * self.dataset.row_bytes), 1, 256))
         fold, batch = feeds["fold"][:, None, None], feeds["batch_size"][:, None, None]
-        steps = first[:, None, None] + np.arange(count, dtype=np.int32)[:, None]
+        steps = first[:, None, None] + np.arange(count, dtype=np.uint32)[:, None]
         epoch, places, _ = batch_places(steps, self.sizes[fold, 0], batch, width)
         order = shuffled(np, places, self.sizes[fold, 0], feeds["key"][:, None], epoch)
         return (first, self.dataset.take(self._train[fold, order])), count
@@ -121,5 +123,5 @@ class Feeder:
             yield *self.dataset.take(self._validation[fold, places]), places < self.sizes[fold, 1]
 
 
-def _gather(rows: Any, picked: jax.Array) -> Any:
+def _gather(rows: Any, picked: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf.at[picked].get(mode="promise_in_bounds"), rows)

@@ -35,6 +35,30 @@ def _is_stream(node: Any) -> bool:
     return isinstance(node, nnx.RngState)
 
 
+class _Stream(nnx.RngStream):
+    """Flax's stream, with the same keys, but quicker to trace.
+
+    The stock one assigns its count by index. That asks a tracer for its sharding, and JAX then
+    words a long error message that nobody reads: a fifth of the time to trace a small network.
+    """
+
+    def __call__(self) -> jax.Array:
+        key, count = _draw(self.key.get_value(), self.count.get_value())
+        self.count.set_value(count)
+        return key
+
+
+@jax.jit
+def _draw(key: jax.Array, count: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return jax.random.fold_in(key, count), count + 1
+
+
+def _rngs(key: Any) -> nnx.Rngs:
+    rngs = nnx.Rngs()
+    rngs.default = _Stream(key, tag="default")
+    return rngs
+
+
 class _Nnx:
     def __init__(self, graph: Any, frozen: Collection[str]) -> None:
         self._graph, self._frozen = graph, frozen
@@ -54,7 +78,7 @@ class _Nnx:
             # Streams from the call would override those that `build` gave to the layers.
             rngs.default is rngs.empty or not any(map(_is_stream, _nodes(variables)))
         ):
-            options["rngs"] = nnx.Rngs(0 if key is None else key)
+            options["rngs"] = _rngs(0 if key is None else key)
         return model(x, **options), lambda: nnx.state(model, nnx.Not(nnx.Intermediate))
 
 
@@ -116,7 +140,7 @@ class Network:
         cls, build: Build, config: Mapping[str, Any], spec: Spec, key: Any, frozen: Collection[str]
     ) -> tuple["Network", list[Any]]:
         """Call the user's `build`. Return the network, and its trained then carried leaves."""
-        model = build(config, spec, nnx.Rngs(as_key(key)))
+        model = build(config, spec, _rngs(as_key(key)))
         if isinstance(model, nnx.Module):
             graph, variables = nnx.split(model)
             network = cls(_Nnx(graph, frozen), variables, spec, frozen)

@@ -1,7 +1,8 @@
 """Which rows make up each batch, computed from the step's number alone.
 
 With no shuffled table to build or carry, a lane can start at any step, and an epoch costs no sort.
-The same code runs in a program (`xp` is jax.numpy) and on the host (`xp` is numpy).
+The same code runs in a program (`xp` is jax.numpy) and on the host (`xp` is numpy). All numbers are
+uint32, whose division needs no fixing of signs.
 """
 
 from typing import Any
@@ -23,12 +24,12 @@ def shuffled(xp: Any, places: Any, rows: Any, key: Any, epoch: Any) -> Any:
     pivot - x, and swaps the pair on one bit of a hash that both members compute alike.
     """
     rounds = np.arange(1, _ROUNDS + 1, dtype=np.uint32) * np.uint32(0x9E3779B9)
-    salts = _mix(_mix(epoch.astype(np.uint32) ^ key[..., :1]) + key[..., 1:] + rounds)
-    pivots = ((salts ^ (salts >> 16)) % rows.astype(np.uint32)).astype(np.int32)
+    salts = _mix(_mix(epoch ^ key[..., :1]) + key[..., 1:] + rounds)
+    pivots = (salts ^ (salts >> 16)) % rows
     for turn in range(_ROUNDS):
         partners = pivots[..., turn : turn + 1] - places
-        partners = xp.where(partners < 0, partners + rows, partners)
-        coin = _mix(xp.maximum(places, partners).astype(np.uint32) + salts[..., turn : turn + 1])
+        partners = xp.minimum(partners, partners + rows)  # The other one has wrapped around.
+        coin = _mix(xp.maximum(places, partners) + salts[..., turn : turn + 1])
         places = xp.where(coin >= np.uint32(2**31), partners, places)
     return places
 
@@ -39,6 +40,6 @@ def batch_places(step: Any, rows: Any, batch: Any, width: int) -> tuple[Any, Any
     An epoch's last batch is filled up from the epoch's start, with places that do not count.
     """
     steps = (rows + batch - 1) // batch
-    offsets = np.arange(width, dtype=np.int32)
+    offsets = np.arange(width, dtype=np.uint32)
     places = step % steps * batch + offsets
     return step // steps, places % rows, (offsets < batch) & (places < rows)
