@@ -10,9 +10,11 @@ A factory takes a space, a population and a budget, and returns an `Algorithm`:
 
 from jaxhpo.algorithms.auto import auto
 from jaxhpo.algorithms.base import Algorithm
+from jaxhpo.algorithms.cmaes import cmaes
 from jaxhpo.algorithms.cuckoo import cuckoo
 from jaxhpo.algorithms.de import de
 from jaxhpo.algorithms.ga import ga
+from jaxhpo.algorithms.gp import gp
 from jaxhpo.algorithms.grid import grid
 from jaxhpo.algorithms.harmony import ghs, harmony, ihs
 from jaxhpo.algorithms.improved_cuckoo import improved_cuckoo
@@ -21,6 +23,7 @@ from jaxhpo.algorithms.pso import pso
 from jaxhpo.algorithms.random import random
 from jaxhpo.algorithms.registry import FACTORIES, Factory, resolve
 from jaxhpo.algorithms.sghs import sghs
+from jaxhpo.algorithms.tpe import tpe
 from jaxhpo.algorithms.whale import whale
 
 __all__ = [
@@ -28,10 +31,12 @@ __all__ = [
     "Algorithm",
     "Factory",
     "auto",
+    "cmaes",
     "cuckoo",
     "de",
     "ga",
     "ghs",
+    "gp",
     "grid",
     "harmony",
     "ihs",
@@ -41,5 +46,6 @@ __all__ = [
     "random",
     "resolve",
     "sghs",
+    "tpe",
     "whale",
 ]

@@ -36,6 +36,9 @@ class Algorithm(NamedTuple):
     distinct: bool = False
     """Whether a study must never repeat a config."""
 
+    points: int | None = None
+    """If the rule asks for a fixed list of positions, as a grid does, the length of that list."""
+
 
 class Rule(NamedTuple):
     """An algorithm's own logic: `assemble` adds what all of them share."""
@@ -68,8 +71,10 @@ def assemble(
     def init(key: Array) -> Any:
         return rule.init(Draws(key))
 
+    # A GPU's default precision is too low for a covariance matrix to stay positive definite.
     def ask(key: Array, state: Any) -> tuple[Array, Any]:
-        positions, state = rule.ask(Draws(key), state)
+        with jax.default_matmul_precision("highest"):
+            positions, state = rule.ask(Draws(key), state)
         return positions.clip(0, 1), state
 
     def tell(state: Any, positions: Any, losses: Any) -> Any:
@@ -79,7 +84,8 @@ def assemble(
                 f"tell needs positions of shape {shape} and losses of shape {shape[:1]}, "
                 f"not {positions.shape} and {losses.shape}."
             )
-        return rule.tell(state, positions, jnp.where(jnp.isfinite(losses), losses, jnp.inf))
+        with jax.default_matmul_precision("highest"):
+            return rule.tell(state, positions, jnp.where(jnp.isfinite(losses), losses, jnp.inf))
 
     return Algorithm(jax.jit(init), jax.jit(ask), jax.jit(tell), name, shape[0], distinct)
 

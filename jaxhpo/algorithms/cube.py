@@ -2,9 +2,9 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxhpo.algorithms.draws import Draws
+from jaxhpo.algorithms.draws import Draws, mix
 from jaxhpo.space import Parameter, Space
 
 MAX_CELLS = 2**20
@@ -57,6 +57,13 @@ class Cube:
             centres = jnp.where(self._log, edges * (0.5 / self._span), centres)
         return centres
 
+    def widths(self, positions: Array) -> Array:
+        """Return the widths of the cells at `positions`. A continuous axis has width 0."""
+        if not self._log.any():
+            return jnp.broadcast_to(self.discrete / self.sizes, positions.shape)
+        stretched = jnp.log1p(1 / (self.index(positions) + 1 / self._growth)) / self._span
+        return jnp.where(self._log, stretched, self.discrete / self.sizes)
+
     def snap(self, positions: Array) -> Array:
         """Clip to the cube, and round the discrete coordinates to the centres of their cells."""
         positions = positions.clip(0, 1)
@@ -93,3 +100,10 @@ class Cube:
     def canonical(self, positions: Array) -> Array:
         """Return one position for all that decode to the same config."""
         return jnp.where(self.active(positions), self.snap(positions), INACTIVE)
+
+    def digest(self, positions: Array) -> Array:
+        """Return a uint32 for each point, equal for points that decode to the same config."""
+        exact = jnp.where(self.discrete, self.index(positions), positions)
+        exact = jnp.where(self.active(positions), exact, -1).astype(jnp.float32)
+        salts = mix(jnp.arange(self.dimensions, dtype=jnp.uint32))
+        return mix(lax.bitcast_convert_type(exact, jnp.uint32) ^ salts).sum(-1, dtype=jnp.uint32)

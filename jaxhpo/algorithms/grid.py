@@ -51,7 +51,8 @@ def grid(space: Space, *, population: int, budget: int | None = None) -> Algorit
     def tell(state: GridState, positions: Array, losses: Array) -> GridState:
         return state._replace(rounds=state.rounds + 1)
 
-    return assemble("grid", Rule(init, ask, tell), cube, population, distinct=True)
+    rule = Rule(init, ask, tell)
+    return assemble("grid", rule, cube, population, distinct=True)._replace(points=size)
 
 
 def grid_size(space: Space) -> int:

@@ -6,9 +6,11 @@ from collections.abc import Callable
 
 from jaxhpo.algorithms.auto import auto
 from jaxhpo.algorithms.base import Algorithm, check_space, prepare
+from jaxhpo.algorithms.cmaes import cmaes
 from jaxhpo.algorithms.cuckoo import cuckoo
 from jaxhpo.algorithms.de import de
 from jaxhpo.algorithms.ga import ga
+from jaxhpo.algorithms.gp import gp
 from jaxhpo.algorithms.grid import grid, grid_size
 from jaxhpo.algorithms.harmony import ghs, harmony, ihs
 from jaxhpo.algorithms.improved_cuckoo import improved_cuckoo
@@ -16,6 +18,7 @@ from jaxhpo.algorithms.lachs import lachs
 from jaxhpo.algorithms.pso import pso
 from jaxhpo.algorithms.random import random
 from jaxhpo.algorithms.sghs import sghs
+from jaxhpo.algorithms.tpe import tpe
 from jaxhpo.algorithms.whale import whale
 from jaxhpo.errors import InputError, unknown, whole_number
 from jaxhpo.space import Space
@@ -37,6 +40,9 @@ FACTORIES: dict[str, Factory] = {
     "ga": ga,
     "pso": pso,
     "de": de,
+    "cmaes": cmaes,
+    "tpe": tpe,
+    "gp": gp,
 }
 
 _OPTIMIZERS = ("sgd", "rmsprop", "adam", "adamw", "adamax", "adagrad", "adadelta")

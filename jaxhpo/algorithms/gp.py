@@ -1,0 +1,177 @@
+"""Bayesian optimisation with a Gaussian process."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.stats import norm
+
+from jaxhpo.algorithms.base import Algorithm, Rule, assemble, number, one_of, prepare
+from jaxhpo.algorithms.cube import Cube
+from jaxhpo.algorithms.draws import Draws
+from jaxhpo.algorithms.history import Design, History, model_rows
+from jaxhpo.algorithms.process import Posterior, Process
+from jaxhpo.space import Space
+
+_MOST_ROWS = 256  # A fit costs the cube of this.
+_PARENTS = 6
+_STAGES = 3
+_UNIFORM_SHARE = 0.15
+_STEPS = (0.4, 0.01)  # Mutations have every scale between these two.
+
+
+class GpState(NamedTuple):
+    history: History
+    strata: Array
+    logs: Array  # The last fit's hyperparameters.
+
+
+class _Pool(NamedTuple):
+    """Candidates, with what the process predicts for them."""
+
+    positions: Array
+    features: Array
+    means: Array
+    variances: Array
+    explained: Array
+
+
+def gp(
+    space: Space,
+    *,
+    population: int,
+    budget: int,
+    startup: int = 10,
+    design: str = "latin",
+    targets: str = "warped",
+    acquisition: str = "lcb",
+    exploration: float = 2.0,
+) -> Algorithm:
+    """Bayesian optimisation for rounds of any size, in mixed and conditional spaces.
+
+    After `startup` trials of a "latin" or "uniform" design, a Matérn 5/2 process with fitted noise
+    models up to 256 trials, the best and the newest. Its `targets` are "standardised" losses, or
+    "warped" ones: the mean of their Gaussian ranks and their logarithms, which no outlier upsets.
+
+    Candidates are uniform points and mutations of the best trials, refined twice. A round takes
+    them one at a time, never a repeat, and lowers the variance near each pick. It goes by "ei",
+    expected improvement, or by "lcb", mean - beta * deviation. There beta varies from slot to
+    slot round `exploration`, so that every round both refines and explores.
+    """
+    cube = prepare(space, population, budget)
+    rule = gp_rule(cube, population, budget, startup, design, targets, acquisition, exploration)
+    return assemble("gp", rule, cube, population, distinct=True)
+
+
+def gp_rule(
+    cube: Cube,
+    population: int,
+    budget: int,
+    startup: int = 10,
+    design: str = "latin",
+    targets: str = "warped",
+    acquisition: str = "lcb",
+    exploration: float = 2.0,
+) -> Rule:
+    """Return the logic of `gp`, for `auto` to build on."""
+    start, process = Design(cube, population, startup, design), Process(cube)
+    one_of("targets", targets, "warped", "standardised")
+    one_of("acquisition", acquisition, "lcb", "ei")
+    exploration = number("exploration", exploration)
+    rows, count = model_rows(budget, _MOST_ROWS), max(256, 4 * population)
+
+    def init(draws: Draws) -> GpState:
+        return GpState(History.empty(cube), start.strata(draws), jnp.asarray(process.prior, float))
+
+    def score(means: Array, variances: Array, beta: Array | float, best: Array) -> Array:
+        deviations = jnp.sqrt(jnp.maximum(variances, 1e-12))
+        if acquisition == "lcb":
+            return beta * deviations - means
+        z = (best - means) / deviations
+        return deviations * (z * norm.cdf(z) + norm.pdf(z))
+
+    def breed(draws: Draws, posterior: Posterior, parents: Array, best: Array) -> _Pool:
+        def stage(parents: Array, index: Array) -> tuple[Array, _Pool]:
+            positions = _mutate(cube, draws.fold(index), parents, count)
+            features = process.features(posterior.logs, positions)
+            pool = _Pool(positions, features, *posterior.predict(features))
+            _, leaders = lax.top_k(score(pool.means, pool.variances, exploration, best), _PARENTS)
+            return positions[leaders], pool
+
+        _, pools = lax.scan(stage, parents, jnp.arange(_STAGES))
+        return _Pool(*(field.reshape(-1, *field.shape[2:]) for field in pools))
+
+    def choose(posterior: Posterior, pool: _Pool, history: History, best: Array) -> Array:
+        digests = cube.digest(pool.positions)
+
+        def pick(carry: tuple[Array, Array, Array], slot: Array) -> tuple[tuple, Array]:
+            variances, taken, pending = carry
+            # Multiples of the golden ratio spread evenly over a round, and over rounds of one.
+            beta = exploration * (0.1 + 1.8 * ((history.told + slot) % 987 * 610 % 987) / 987)
+            index = jnp.where(taken, -jnp.inf, score(pool.means, variances, beta, best)).argmax()
+            shared = posterior.covariance(pool.features, pool.features[index, None])[:, 0]
+            shared -= pool.explained @ pool.explained[index] + pending[:, index] @ pending
+            shared /= jnp.sqrt(jnp.maximum(variances[index], 0) + posterior.noise)
+            taken |= digests == digests[index]
+            return (variances - shared**2, taken, pending.at[slot].set(shared)), index
+
+        known = (digests[:, None] == history.digests(cube)).any(axis=1)
+        begin = (pool.variances, known, jnp.zeros((population, len(digests))))
+        return pool.positions[lax.scan(pick, begin, jnp.arange(population))[1]]
+
+    def propose(draws: Draws, state: GpState) -> tuple[Array, Array]:
+        recent = state.history.keep(rows)
+        order = recent.losses.argsort()  # Stable, so unfilled rows stay last.
+        positions, losses = cube.snap(recent.positions[order]), recent.losses[order]
+        values = _targets(losses, recent.filled, targets == "warped")
+        posterior = process.fit(state.logs, positions, values, recent.filled)
+        parents = jnp.where(losses[:_PARENTS, None] < jnp.inf, positions[:_PARENTS], positions[0])
+        pool = breed(draws, posterior, parents, values[0])
+        return choose(posterior, pool, state.history, values[0]), posterior.logs
+
+    def ask(draws: Draws, state: GpState) -> tuple[Array, GpState]:
+        positions, logs = lax.cond(
+            start.finished(state.history),
+            lambda: propose(draws, state),
+            lambda: (start.ask(draws, state.strata, state.history), state.logs),
+        )
+        return positions, state._replace(logs=logs)
+
+    def tell(state: GpState, positions: Array, losses: Array) -> GpState:
+        return state._replace(history=state.history.add(positions, losses))
+
+    return Rule(init, ask, tell)
+
+
+def _targets(losses: Array, filled: Array, warped: bool) -> Array:
+    """Return sorted `losses` with mean about 0 and variance about 1. A failure is the worst."""
+    successes, weights = (losses < jnp.inf).sum(), filled / filled.sum()
+    above = losses / 2 - losses[0] / 2  # Halved, so that no difference overflows.
+    scaled = jnp.minimum(above / jnp.maximum(above[successes - 1], 1e-37), 1)
+    if warped:
+        scaled = jnp.log(scaled + jnp.maximum(scaled[successes // 2], 1e-30))
+    centred = scaled - scaled[0] - (scaled - scaled[0]) @ weights
+    standard = centred / jnp.sqrt(centred**2 @ weights + 1e-30)
+    if warped:
+        ranks = ((losses[:, None] > losses) * 1.0 - (losses[:, None] < losses)) @ weights
+        standard = (standard + math.sqrt(2) * lax.erf_inv(ranks)) / 2
+    return jnp.where(filled, standard, 0)
+
+
+def _mutate(cube: Cube, draws: Draws, parents: Array, count: int) -> Array:
+    """Return uniform points, and copies of `parents` that differ in one to all coordinates."""
+    shape, column = (count, cube.dimensions), (count, 1)
+    bases = jnp.resize(parents, shape)
+    order = jnp.where(cube.active(bases) & cube.free, draws.uniform("order", shape), 1)
+    share = (0.5 / cube.dimensions) ** draws.uniform("share", column)
+    changed = order <= jnp.maximum(share, order.min(axis=1, keepdims=True))
+    scale = _STEPS[0] * (_STEPS[1] / _STEPS[0]) ** draws.uniform("scale", column)
+    steps = scale * draws.normal("step", shape)
+    uniform = draws.uniform("uniform", shape)
+    # Half a cell more takes a discrete coordinate at least to its next value.
+    moved = bases + steps + jnp.sign(steps) * 0.5 * cube.widths(bases)
+    if cube.categorical.any():
+        moved = jnp.where(cube.categorical, cube.other(bases, uniform), moved)
+    fresh = jnp.arange(count)[:, None] < _UNIFORM_SHARE * count
+    return cube.snap(jnp.where(fresh, uniform, jnp.where(changed, moved, bases)))
