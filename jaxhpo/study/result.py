@@ -189,8 +189,8 @@ class Result:
     def _need_task(self, action: str) -> Retrainer:
         if self._retrainer is None:
             raise JaxhpoError(
-                f"{action}() needs a result from hp.tune, which knows the task. For a stored study, "
-                "make the same hp.tune call again: finished trials are not trained twice."
+                f"{action}() needs a result from hp.tune, which knows the task. For a stored "
+                "study, make the same hp.tune call again: finished trials are not trained twice."
             )
         return self._retrainer
 

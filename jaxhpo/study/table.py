@@ -137,10 +137,14 @@ class Table:
         self._room = room
 
     def ranking(self) -> np.ndarray:
-        """Return the trials that have a score, without repeats, best first."""
+        """Return the trials that have a score, one for each config, best first."""
         rows = self.rows
         numbers = np.flatnonzero(np.isfinite(rows["score"]) & (rows["source"] == OWN))
-        return numbers[np.lexsort((self.sign * rows["score"][numbers], rows["tier"][numbers]))]
+        numbers = numbers[np.lexsort((self.sign * rows["score"][numbers], rows["tier"][numbers]))]
+        if self.details:  # Only trained trials can come to share a config, by PBT's copying.
+            _, firsts = np.unique(rows["code"][numbers], axis=0, return_index=True)
+            return numbers[np.sort(firsts)]
+        return numbers
 
     def details_of(self, number: int) -> Details:
         """Return a trial's details, which for a repeat are those of its source."""
