@@ -1,0 +1,12 @@
+from .forest import importances as importances
+from .page import html as html
+from .page import save as save
+from .parameter_plots import plot_importance as plot_importance
+from .parameter_plots import plot_parallel as plot_parallel
+from .parameter_plots import plot_parameters as plot_parameters
+from .search_plots import plot_progress as plot_progress
+from .search_plots import plot_rounds as plot_rounds
+from .search_plots import plot_time as plot_time
+from .sheets import save_csv as save_csv
+from .training_plots import plot_confusion as plot_confusion
+from .training_plots import plot_curves as plot_curves
