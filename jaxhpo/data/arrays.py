@@ -180,8 +180,8 @@ def describe(x: Any, rows: int, scale: Scale | None) -> ArrayFeatures:
         """A list is the rows themselves, unless it holds arrays that each have all the rows."""
         if not isinstance(node, list):
             return False
-        whole = [isinstance(n, dict) or getattr(n, "shape", ())[:1] == (rows,) for n in node]
-        return len(node) == rows or not all(whole)
+        inside = jax.tree.leaves(node[:1])[:1]
+        return len(node) == rows or not inside or np.shape(inside[0])[:1] != (rows,)
 
     named, structure = jax.tree.flatten_with_path(x, is_leaf=is_array)
     if not named:

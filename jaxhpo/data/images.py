@@ -94,8 +94,8 @@ def _shape(files: list[Path], size: int | tuple[int, int] | None) -> tuple[int, 
     sizes, grey = [], True
     for file in files:
         with pictures.opened(file, str(file)) as image:
-            # Asking a PNG for its EXIF data would decode it.
-            turned = image.format != "PNG" and image.getexif().get(EXIF_ORIENTATION) in range(5, 9)
-            sizes.append(image.size if turned and image.format != "TIFF" else image.size[::-1])
+            # Asked for EXIF data that it lacks, a PNG decodes itself. A TIFF's size is upright.
+            turned = "exif" in image.info and image.getexif().get(EXIF_ORIENTATION) in range(5, 9)
+            sizes.append(image.size if turned else image.size[::-1])
             grey &= image.mode in ("1", "L", "LA", "F") or image.mode.startswith("I")
     return (*fitting_size(np.array(sizes), size), 1 if grey else 3)

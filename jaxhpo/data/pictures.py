@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -77,9 +77,12 @@ def opened(source: Any, name: str) -> Iterator[Any]:
     Image.init()
     formats = [known for known in FORMATS if known in Image.OPEN]
     try:
-        is_image = isinstance(source, Image.Image)
-        with nullcontext(source) if is_image else Image.open(source, formats=formats) as image:
-            yield image
+        with ExitStack() as stack:
+            if _is_path(source):  # given a path, Pillow maps a rotated TIFF with its sides swapped
+                source = stack.enter_context(Path(source).open("rb"))
+            yield source if isinstance(source, Image.Image) else Image.open(source, formats=formats)
+    except Image.UnidentifiedImageError as error:
+        raise InputError(f"{name} cannot be read as an image. Replace or remove it.") from error
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(f"{name} cannot be read as an image ({error}).") from error
 

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-CHUNK_BYTES = 4 * 2**20
+CHUNK_BYTES = 2**20
 
 
 class Source(Protocol):
@@ -71,7 +71,7 @@ def row_bytes(source: Source) -> int:
 
 
 def chunks(source: Source, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
-    """Yield `rows` (by default all) in runs that each take a few megabytes to read."""
+    """Yield `rows` (by default all) in runs that each take about a megabyte to read."""
     count = source.shape[0] if rows is None else len(rows)
     step = max(1, CHUNK_BYTES // max(1, row_bytes(source)))
     for start in range(0, count, step):

@@ -151,7 +151,7 @@ class Division:
         # Judged by what it does, so that time-series splitters of other libraries count too.
         in_time = all(train.max() < held.min() for train, held in folds)
         if in_time and self.shuffle and not hasattr(splitter, "test_fold"):
-            fit, test = dataclasses.replace(self, shuffle=False)._hold_test()
+            fit, test = dataclasses.replace(self, shuffle=False, validation=0.0)._hold_test()
             folds = self._run(splitter, self._foldable(fit))
         if self.groups is not None and any(straddling(self.groups, *f).size for f in folds):
             rows = self._foldable(fit)

@@ -19,6 +19,7 @@ from jaxhpo.data import limits
 from jaxhpo.data.table import header
 from jaxhpo.errors import InputError
 
+FOOTER_ROWS = 5  # a row of totals may have remarks below it
 TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -99,6 +100,8 @@ def _from_text(path: Path, wanted: Collection[str], encoding: str) -> Cells:
         raise InputError(f"{path} is empty.")
     lines[0] = lines[0].removeprefix("\ufeff")
     layout = header.find_layout(lines, wanted)
+    if len(lines) == layout.header_line < header.SAMPLE_ROWS:
+        raise InputError(f"{path} has no rows below its header.")
     remarks, ragged = [], []
 
     def on_ragged_row(row: Any) -> str:
@@ -109,6 +112,8 @@ def _from_text(path: Path, wanted: Collection[str], encoding: str) -> Cells:
         remarks.extend([text] if text else [])
         return "skip"
 
+    # In small blocks the columns' memory is interleaved, and none of it is freed until all is.
+    block_size = min(2**27, max(2**20, path.stat().st_size // 16, 64 * max(map(len, lines))))
     positions = [str(position) for position in range(len(layout.names))]
     try:
         # All as text: a reader's own guesses take 1.234 and 01/02/2024 for what they may not be.
@@ -119,10 +124,12 @@ def _from_text(path: Path, wanted: Collection[str], encoding: str) -> Cells:
                 skip_rows=layout.header_line,
                 encoding=encoding,
                 use_threads=False,
-                block_size=max(2**20, 64 * max(map(len, lines))),
+                block_size=block_size,
             ),
             pyarrow.csv.ParseOptions(
-                layout.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged_row
+                delimiter=layout.delimiter,
+                newlines_in_values=True,
+                invalid_row_handler=on_ragged_row,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(positions, pa.string()),
@@ -135,12 +142,13 @@ def _from_text(path: Path, wanted: Collection[str], encoding: str) -> Cells:
             raise
         raise InputError(
             f"Row {ragged[0].number} of {path} has {ragged[0].actual_columns} cells, but the "
-            f"header has {len(positions)}: {ragged[0].text!r:.80}. Is the file cut off, or is there an "
-            f"unclosed quote or a {layout.delimiter!r} inside an unquoted cell?"
+            f"header has {len(positions)}: {ragged[0].text!r:.80}. Is the file cut off, "
+            f"or is there an unclosed quote or a {layout.delimiter!r} inside an unquoted cell?"
         ) from error
     last = (columns[-1][-1].as_py() or "") if len(columns[-1]) else ""
     if any(line.count(layout.delimiter) == len(columns) - 1 for line in last.splitlines()[1:]):
         raise InputError(f"{path} has an unclosed quote, before {last!r:.60}.")
+    pa.default_memory_pool().release_unused()
     cells = _cells(layout.names, columns)
     cells.delimiter = layout.delimiter
     if remarks:
@@ -172,13 +180,13 @@ def _from_workbook(path: Path, wanted: Collection[str], sheet: str | None) -> Ce
     found = []
     with pd.ExcelFile(path) as book:
         for name in book.sheet_names if sheet is None else [sheet]:
-            top = book.parse(name, header=None, na_filter=False, nrows=header.SAMPLE_ROWS)
+            top = pd.read_excel(book, name, header=None, na_filter=False, nrows=header.SAMPLE_ROWS)
             if not top.empty:
                 found.append((name, *header.find_header(top.map(str).to_numpy().tolist(), wanted)))
         if not found:
             raise InputError(f"{path} is empty.")
         name, at, _ = max(found, key=lambda candidate: candidate[2])
-        grid = book.parse(name, header=None, na_filter=False, dtype=object).to_numpy()
+        grid = pd.read_excel(book, name, header=None, na_filter=False, dtype=object).to_numpy()
     cells = _cells(list(grid[at]), [_from_objects(values) for values in grid[at + 1 :].T])
     if len(found) > 1:
         cells.notes.append(f"Read the sheet {name!r}. Choose another with sheet=.")
@@ -264,10 +272,11 @@ def _drop_furniture(cells: Cells) -> None:
     kept = filled & ~is_header
     if not kept.any():
         raise InputError("The table has no rows below its header.")
-    last = np.flatnonzero(kept)[-1]
-    first = next(column for column in cells.columns.values() if column[last].is_valid)
-    label = first[last].as_py()
-    if str(label).rstrip(":").casefold() in TOTALS and pc.index(first, label).as_py() == last:
-        kept[last] = False
-        cells.notes.append(f"Left out the last row, {label!r}.")
+    for row in np.flatnonzero(kept)[-FOOTER_ROWS:]:
+        first = next(column for column in cells.columns.values() if column[row].is_valid)
+        label = first[row].as_py()
+        is_total = str(label).rstrip(":").casefold() in TOTALS
+        if is_total and pc.sum(pc.equal(first, label)).as_py() == 1:
+            kept[row] = False
+            cells.notes.append(f"Left out the row {label!r} at the end.")
     cells.keep(kept)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxhpo.data.table import dates, numbers
+from jaxhpo.data.table import dates, header, numbers
 from jaxhpo.data.table.cells import Cells, is_text, present
 from jaxhpo.errors import InputError
 
@@ -98,6 +98,7 @@ def holds_numbers(column: pa.ChunkedArray) -> bool:
 
 def category_of(text: str) -> str:
     """Return one spelling for the ways in which files write the same category."""
+    text = header.plain(text)
     if re.fullmatch(r"\d+(\.0+)?", text):
         return text.partition(".")[0].lstrip("0") or "0"
     # In short codes, such as the genotypes AA, Aa and aa, letter case is the meaning.
@@ -207,6 +208,9 @@ def _text(
     spellings, index = distinct(text)
     categories = tuple(sorted(set(map(category_of, spellings))))
     column = Column(name, "text", bool(text.null_count), categories=categories)
+    numeric = [category for category in categories if re.match(r"\W*\d", category)]
+    if not declared and 2 * len(numeric) > len(categories):
+        cells.notes.append(f"Read {name!r} as categories, such as {numeric[0]!r:.40}, not numbers.")
     if len(categories) > SLOTS:
         cells.notes.append(
             f"{name!r} has {len(categories):,} values. The {SLOTS} commonest are told apart."

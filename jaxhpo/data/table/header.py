@@ -4,6 +4,7 @@ import collections
 import csv
 import dataclasses
 import itertools
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 from jaxhpo.errors import InputError, unknown
@@ -21,9 +22,14 @@ class Layout:
     header_line: int
 
 
+def plain(text: str) -> str:
+    """Return text with one form of each accented or wide letter, and one space between words."""
+    return " ".join(unicodedata.normalize("NFKC", text).split())
+
+
 def key(name: object) -> str:
     """Return what is left of a column's name without letter case and stray spaces."""
-    return " ".join(str(name).split()).casefold()
+    return plain(str(name)).casefold()
 
 
 def matching(name: object, names: Iterable[str]) -> list[str]:
@@ -48,7 +54,8 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     named = [at for at, row in enumerate(rows) if not keys.isdisjoint(map(key, row))]
     # A title or a line such as "Target:,price" may mention a name too, but is narrower.
-    best = max(named, key=filled.__getitem__, default=None)
+    # A header may leave the first cell, above the row numbers, empty.
+    best = max(named, key=lambda at: filled[at] + (not rows[at][0].strip()), default=None)
     if best is not None and 2 * filled[best] >= max(filled):
         return best, True
     usual = collections.Counter(filter(None, filled)).most_common(1)

@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxhpo.data.table.cells import Cells, is_text, present
+from jaxhpo.data.table.cells import Cells, is_text
 
 # What stands for an empty cell in any column, and what does so only among numbers and dates.
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "\\N", "?")
 NO_VALUE = (
     *MISSING,
+    *("#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"),
     "na",
     "n.a.",
     "None",
@@ -28,10 +29,11 @@ NO_VALUE = (
 PROBE = 1000  # cells tried first, so that a column which will fail does so quickly
 _SPACING = " '\u00a0\u2009\u202f\u2019"
 _CURRENCY = r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF"
+_UNIT = r"[kmµ]?g|[kcm]?m[²³]?|m?[lL]|m?s|min|h|lbs?|°[CF]?|[kKMGT]B"  # these need no space
 _WRITTEN = (
-    rf"^(?P<before>[-+\x{{2212}}(]?)\pZ*(?P<prefix>{_CURRENCY})?\pZ*(?P<sign>[-\x{{2212}}(]?)"
+    rf"^['\"]?(?P<before>[-+\x{{2212}}(]?)\pZ*(?P<prefix>{_CURRENCY})?\pZ*(?P<sign>[-\x{{2212}}(]?)"
     rf"(?P<digits>[.,]?\d(?:[\d.,{_SPACING}]*[\d.])?(?:[eE][-+]?\d+)?)"
-    rf"(?P<suffix>\pZ*(?:%|{_CURRENCY})|\pZ+[\pL°/²]{{1,5}})?(?P<after>[-)]?)$"
+    rf"(?P<suffix>\pZ*(?:%|{_CURRENCY}|{_UNIT})|\pZ+[\pL°/²]{{1,5}})?(?P<after>[-)]?)\"?$"
 )
 _GROUPING = {".": ",", ",": "."}
 _EITHER_WAY = r"^[-+]?(?:\d+|[1-9]\d{0,2}[.,]\d{3})$"
@@ -85,8 +87,11 @@ def looks_numeric(column: pa.ChunkedArray) -> bool:
 
 def sample(column: pa.ChunkedArray) -> pa.Array:
     """Return the different values among cells spread over a text column."""
-    filled = np.flatnonzero(present(column))
-    values = pc.unique(column.take(filled[:: max(1, len(filled) // PROBE)]))
+    step = max(1, (len(column) - column.null_count) // PROBE)
+    # Chunk by chunk, since taking from the whole column would first copy it.
+    filled = (chunk.drop_null() for chunk in column.chunks)
+    picks = [chunk.take(np.arange(0, len(chunk), step)) for chunk in filled]
+    values = pc.unique(pa.chunked_array(picks, column.type))
     return without(values, NO_VALUE).drop_null()
 
 
@@ -127,7 +132,7 @@ def settle(
             "where the mark may separate decimals or thousands. Pass decimal='.' or decimal=','.",
         )
     values = reading.by_mark.get(mark or "", next(iter(reading.by_mark.values())))
-    if (huge := np.abs(values) > 1e37).any():
+    if (huge := (values > 1e37) | (values < -1e37)).any():
         raise cells.refuse(name, column, huge, "which is infinite or too large for float32.")
     return values
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from jaxhpo.data.arrays import HELD_OUT, divide
 from jaxhpo.data.dataset import Dataset
@@ -78,6 +79,8 @@ def from_table(
         decimals.read(labels)  # the target may be the one column that shows the decimal mark
     found = columns.infer(cells, decimals, categorical=declared, dayfirst=dayfirst)
     outputs, y = target_reader.read(cells, target, labels, decimals, kind=kind, classes=classes)
+    del labels
+    pa.default_memory_pool().release_unused()
     if not found:
         raise InputError(" ".join([f"No column is left to predict {target!r} from.", *cells.notes]))
     features = TableFeatures([c for c, _ in found], encoding, cells.delimiter, decimals.mark)

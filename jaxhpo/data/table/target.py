@@ -71,10 +71,14 @@ def read(
                 f"The target {name!r} has {len(labels):,} different values in {len(index):,} rows, "
                 "like ids or free text. Is it the right column?"
             )
-        return _classes(name, labels, index, classes)
+        outputs, y = _classes(name, labels, index, classes)
+        if (single := np.flatnonzero(np.bincount(y) == 1)).size and outputs.classes:
+            label = outputs.classes[single[0]]
+            cells.notes.append(f"The label {label!r:.40} is in only one row. Is it misspelt?")
+        return outputs, y
 
     values = decimals.settle(name, column, reading or decimals.read(as_text(name, column)))
-    levels, index = np.unique(values, return_inverse=True)
+    levels = np.unique(values)
     are_whole = not (levels % 1).any()
     if kind is None and are_whole:
         kind = "classes" if _are_labels(name, levels, len(values)) else "regression"
@@ -84,7 +88,9 @@ def read(
         return targets.encode({name: values}, {}, kind="regression", classes=classes)
     are_flags = str(column[0].as_py()).casefold() in ("true", "false")
     label_type = bool if are_flags else int if are_whole else float
-    return _classes(name, [label_type(level) for level in levels], index, classes)
+    return _classes(
+        name, [label_type(level) for level in levels], levels.searchsorted(values), classes
+    )
 
 
 def _are_labels(name: str, levels: np.ndarray, rows: int) -> bool:
