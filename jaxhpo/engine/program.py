@@ -40,15 +40,14 @@ class _Compiled:
 
     def prepare(self, *arguments: Any) -> Any:
         """Compile for arguments of these shapes."""
-        with self._lock:
+        with self._clock.timing("compiling"), self._lock:
             if self._compiled is None:
-                with self._clock.timing("compiling"):
-                    shapes = jax.tree.map(
-                        lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=self._sharding),
-                        arguments,
-                    )
-                    lowered = self._function.lower(*shapes)
-                    self._compiled = lowered.compile(self._options)
+                shapes = jax.tree.map(
+                    lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=self._sharding),
+                    arguments,
+                )
+                lowered = self._function.lower(*shapes)
+                self._compiled = lowered.compile(self._options)
         return self._compiled
 
     def __call__(self, *arguments: Any) -> Any:

@@ -1,0 +1,1 @@
+"""The training workloads of benchmark.py, and the sides that run them."""
