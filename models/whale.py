@@ -18,12 +18,14 @@ import jaxhpo as hp
 
 from .keras_defaults import OPTIMIZERS, Dense, flatten
 
+EPOCHS = 50
+BATCH_SIZES = (8, 16, 32, 64, 128, 256, 512)
 SPACE = hp.Space(
     optimizer=hp.Choice(list(OPTIMIZERS)),
-    epochs=hp.Int(1, 50),
-    batch_size=hp.Ordinal([8, 16, 32, 64, 128, 256, 512]),
+    epochs=hp.Int(1, EPOCHS),
+    batch_size=hp.Ordinal(BATCH_SIZES),
 )
-FIXED = {"optimizer": "adam", "batch_size": 128}
+FIXED: dict[str, Any] = {"optimizer": "adam", "batch_size": 128}
 """The value that a two-dimensional space gives to the parameter that it leaves out."""
 
 SEARCH: dict[str, Any] = {

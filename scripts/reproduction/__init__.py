@@ -1,0 +1,1 @@
+"""What the three scripts that reproduce the papers have in common."""
