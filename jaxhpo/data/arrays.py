@@ -1,6 +1,6 @@
 """Data sets from arrays. Every other reader ends here too."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
 import jax
@@ -63,7 +63,7 @@ def from_arrays(
         seed: Seeds the splits.
         name: What reports call the data set.
     """
-    parts = {"": (x, y, mask)}
+    parts: dict[str, tuple[Any, ...]] = {"": (x, y, mask)}
     held: dict[str, Any] = {"validation": validation, "test": test}
     for split, given in held.items():
         if isinstance(given, tuple | list) and any(np.iterable(item) for item in given):
@@ -164,11 +164,15 @@ def _held_out(name: str, given: Any, rows: int) -> np.ndarray | float:
 
 def row_count(array: Any, name: str) -> int:
     """Return the number of rows, which must be at least one."""
-    if isinstance(array, str | Mapping) or not np.iterable(array) or not hasattr(array, "__len__"):
+    if isinstance(array, str | Mapping) or not isinstance(array, Sized) or _is_scalar(array):
         raise InputError(f"{name} must be an array with a row for each example, not {array!r:.60}.")
     if len(array) == 0:
         raise InputError(f"{name} is empty: it has no rows.")
     return len(array)
+
+
+def _is_scalar(array: Any) -> bool:
+    return getattr(array, "ndim", 1) == 0
 
 
 def describe(x: Any, rows: int, scale: Scale | None) -> ArrayFeatures:
@@ -186,7 +190,7 @@ def describe(x: Any, rows: int, scale: Scale | None) -> ArrayFeatures:
     named, structure = jax.tree.flatten_with_path(x, is_leaf=is_array)
     if not named:
         raise InputError("x is empty: it has no arrays.")
-    layout = structure.unflatten(range(len(named)))
+    layout = jax.tree.unflatten(structure, range(len(named)))
     if not _is_plain(layout):
         raise InputError("x must be an array, or dicts, tuples and lists of arrays.")
     leaves = []

@@ -53,7 +53,7 @@ class Spec:
         shapes, names = trees.from_json(stored["inputs"])
         # The two trees must share their named tuples' classes to be mapped over together.
         containers = jax.tree.structure(shapes, is_leaf=_is_shape)
-        dtypes = containers.unflatten([np.dtype(name) for name in jax.tree.leaves(names)])
+        dtypes = jax.tree.unflatten(containers, map(np.dtype, jax.tree.leaves(names)))
         return cls(shapes, dtypes, stored["outputs"], stored["kind"])
 
 

@@ -101,8 +101,8 @@ def _plain(raw: Any, name: str, mask: Any) -> np.ndarray:
     if y.dtype.kind != "U":
         y = as_numbers(y, name)
         if not (finite := np.isfinite(y)).all():
-            at = tuple(np.argwhere(~finite)[0])
-            raise InputError(f"{name} has {y[at]} in row {at[0]}. Remove NaN and infinite targets.")
+            bad = tuple(np.argwhere(~finite)[0])
+            raise InputError(f"{name} has {y[bad]} in row {bad[0]}. Targets must be finite.")
     return y
 
 
@@ -132,7 +132,7 @@ def _kind(y: np.ndarray) -> Kind:
         return "classes" if integers else "regression"
     values = np.unique(y)
     if not integers:
-        codes = [np.arange(len(values)), np.arange(len(values)) + 1, [-1, 1]]
+        codes = [np.arange(len(values)), np.arange(len(values)) + 1, np.array([-1, 1])]
         coded = len(values) <= min(FEW_CLASSES, len(y) // 2)
         return (
             "classes" if coded and any(np.array_equal(values, c) for c in codes) else "regression"

@@ -97,7 +97,7 @@ def windows(
         np.zeros(rows, int) if given is None else group_numbers(given, rows, rows, option)
         for option, given in (("recordings", recordings), ("groups", groups))
     )
-    drawn = np.ndim(validation) == np.ndim(test) == 0
+    drawn = not np.iterable(validation) and not np.iterable(test)
     if groups is None and drawn and recording.max() >= 2:
         groups = recordings
     division = divide(

@@ -91,6 +91,9 @@ def test_bad_folders_are_refused(photos, monkeypatch):
         from_images(photos / "cat")
     with pytest.raises(InputError, match="smaller size"):
         from_images(photos, size=10**6)
+    assert from_path(photos, size=3).spec.input_shape == (3, 3, 3)
+    with pytest.raises(InputError, match="Did you mean 'size'"):
+        from_path(photos, sise=3)
     with pytest.raises(InputError, match="no target"):
         from_path(photos, "label")
     broken = photos / "dog" / "3.png"

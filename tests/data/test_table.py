@@ -243,6 +243,24 @@ def test_the_kind_of_target(saved, cells, options, classes):
     assert repr(from_table(path, "y", **options).encoding.classes) == repr(classes)
 
 
+def test_pandas_own_column_types():
+    rows = np.arange(30)
+    table = pd.DataFrame(
+        {
+            "nullable": pd.array([None, *rows[1:]], "Int64"),
+            "month": pd.period_range("1970-01", periods=30, freq="M"),
+            "grade": pd.Categorical(rows % 3),
+            "address": [f"10.0.0.{row}" for row in rows],
+            "y": pd.cut(rows, [-1, 9, 29]),
+        }
+    )
+    dataset = from_table(table, "y")
+    x, _ = dataset.take([0, 1])
+    np.testing.assert_equal(x["numbers"][:, :2], [[np.nan, 0], [1, 31]])
+    assert dataset.spec.input_shape == (2 + 5 + 3,)
+    assert dataset.encoding.classes == ("(-1, 9]", "(9, 29]")
+
+
 def test_a_label_spelt_like_the_target_is_not_the_header(saved):
     table = pd.DataFrame({"links": np.arange(20) / 2, "spam": ["spam", "ham"] * 10})
     assert len(from_table(saved(table.to_csv()), "spam")) == 20

@@ -2,7 +2,7 @@
 
 import gzip
 import io
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
@@ -142,7 +142,7 @@ def cifar10_jpeg(data_dir: Path | None) -> Dataset:
     """All of CIFAR-10 after JPEG compression, on which scores are not the published ones."""
     x = np.empty((60_000, 32, 32, 3), np.uint8)
     with CIFAR10_JPEG.reading(data_dir) as path:
-        files = []
+        files: list[PurePosixPath] = []
         for member, content in members(path, "*/*/*.jpg"):
             x[len(files)] = pictures.read(io.BytesIO(content), x.shape[1:], str(member))
             files.append(member)

@@ -219,6 +219,12 @@ def _from_memory(source: Any) -> Cells:
 
 
 def _from_series(series: Any) -> pa.ChunkedArray:
+    import pandas as pd
+
+    if isinstance(series.dtype, pd.PeriodDtype):
+        series = series.dt.to_timestamp()
+    elif isinstance(getattr(series.dtype, "categories", None), pd.IntervalIndex):
+        series = series.cat.rename_categories(str)
     try:
         return pa.table([pa.array(series)], ["values"])[0]
     except (pa.ArrowException, OverflowError, TypeError):

@@ -141,10 +141,6 @@ def infer(
             if reading.is_ambiguous:
                 ambiguous[name] = column
             elif reading.bad is not None and _are_codes(column, reading.bad):
-                example = column[int(reading.bad.argmax())].as_py()
-                cells.notes.append(
-                    f"Read {name!r} as text, since it has values like {example!r:.40}."
-                )
                 found[name] = _text(cells, name, column, declared=False)
             else:
                 found[name] = _number(cells, name, decimals.settle(name, column, reading))
@@ -162,6 +158,8 @@ def _are_codes(column: pa.ChunkedArray, bad: np.ndarray) -> bool:
     others = column.filter(bad)
     if bad.sum() < max(5, 0.02 * len(bad)):
         return False
+    if len(others) == len(column) - column.null_count:
+        return True
     has_letters = pc.match_substring_regex(others, r"^\pL.*\d|\d\pL+\d")
     return len(pc.unique(others.filter(has_letters))) > 20 or len(pc.unique(column)) <= 8
 
@@ -209,8 +207,9 @@ def _text(
     categories = tuple(sorted(set(map(category_of, spellings))))
     column = Column(name, "text", bool(text.null_count), categories=categories)
     numeric = [category for category in categories if re.match(r"\W*\d", category)]
-    if not declared and 2 * len(numeric) > len(categories):
-        cells.notes.append(f"Read {name!r} as categories, such as {numeric[0]!r:.40}, not numbers.")
+    if not declared and 2 * len(numeric) >= len(categories):
+        examples = f"{categories[0]!r:.40} and {categories[-1]!r:.40}"
+        cells.notes.append(f"Read {name!r} as categories, not as numbers: it has {examples}.")
     if len(categories) > SLOTS:
         cells.notes.append(
             f"{name!r} has {len(categories):,} values. The {SLOTS} commonest are told apart."

@@ -37,6 +37,8 @@ def looks_dated(column: pa.ChunkedArray) -> bool:
     if not is_text(column):
         return pa.types.is_temporal(column.type)
     values = numbers.sample(column)
+    if numbers.are_plain(values):
+        return False
     return 2 * (pc.sum(pc.match_substring_regex(values, _WRITTEN)).as_py() or 0) > len(values)
 
 

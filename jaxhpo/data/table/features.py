@@ -73,7 +73,7 @@ class TableFeatures:
         return {name: SideBySide(columns) for name, columns in parts.items()}
 
     def fit(self, x: Any, rows: np.ndarray) -> dict[str, Any]:
-        stats = {}
+        stats: dict[str, Any] = {}
         if "numbers" in x:
             stats |= self._fit_numbers(x["numbers"], rows)
         if "codes" in x:
@@ -124,11 +124,12 @@ class TableFeatures:
     def store(self, raw: Any) -> dict[str, np.ndarray]:
         names = [column.name for column in self.columns]
         cells = cell_reader.read(raw, names, encoding=self.encoding)
-        if absent := [name for name in names if not header.matching(name, cells.columns)]:
-            raise InputError(
-                f"The table lacks the columns {absent}, which the model was trained on."
-            )
-        given = {name: cells.columns[header.resolve(name, list(cells.columns))] for name in names}
+        alike: dict[str, list[str]] = {}
+        for name in cells.columns:
+            alike.setdefault(header.key(name), []).append(name)
+        if absent := [name for name in names if header.key(name) not in alike]:
+            raise InputError(f"The table lacks the columns {absent}, which the model needs.")
+        given = {n: cells.columns[header.resolve(n, alike[header.key(n)])] for n in names}
         # A few rows may not show their decimal mark, but a like file has the training file's.
         decimals = Decimals(
             cells, None, self.decimal if cells.delimiter == self.delimiter else None

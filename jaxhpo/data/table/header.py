@@ -5,7 +5,7 @@ import csv
 import dataclasses
 import itertools
 import unicodedata
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from jaxhpo.errors import InputError, unknown
 
@@ -32,15 +32,10 @@ def key(name: object) -> str:
     return plain(str(name)).casefold()
 
 
-def matching(name: object, names: Iterable[str]) -> list[str]:
-    """Return the columns that `name` may mean. Its exact spelling beats another letter case."""
-    alike = [other for other in names if key(other) == key(name)]
-    return [other for other in alike if other == str(name).strip()] or alike
-
-
 def resolve(name: object, names: Sequence[str]) -> str:
-    """Return the one column that `name` means."""
-    found = matching(name, names)
+    """Return the one column that `name` means. Its exact spelling beats another letter case."""
+    alike = [other for other in names if key(other) == key(name)]
+    found = [other for other in alike if other == str(name).strip()] or alike
     if not found:
         raise unknown("column", name, names)
     if len(found) > 1:

@@ -33,7 +33,7 @@ _UNIT = r"[kmµ]?g|[kcm]?m[²³]?|m?[lL]|m?s|min|h|lbs?|°[CF]?|[kKMGT]B"  # the
 _WRITTEN = (
     rf"^['\"]?(?P<before>[-+\x{{2212}}(]?)\pZ*(?P<prefix>{_CURRENCY})?\pZ*(?P<sign>[-\x{{2212}}(]?)"
     rf"(?P<digits>[.,]?\d(?:[\d.,{_SPACING}]*[\d.])?(?:[eE][-+]?\d+)?)"
-    rf"(?P<suffix>\pZ*(?:%|{_CURRENCY}|{_UNIT})|\pZ+[\pL°/²]{{1,5}})?(?P<after>[-)]?)\"?$"
+    rf"(?P<suffix>\pZ*(?:%|{_CURRENCY}|{_UNIT})|\pZ+[\pL°/²]{{1,8}})?(?P<after>[-)]?)\"?$"
 )
 _GROUPING = {".": ",", ",": "."}
 _EITHER_WAY = r"^[-+]?(?:\d+|[1-9]\d{0,2}[.,]\d{3})$"
@@ -81,8 +81,15 @@ def is_numeric(column: pa.ChunkedArray) -> bool:
 def looks_numeric(column: pa.ChunkedArray) -> bool:
     """Whether at least half of the different values in a sample of a text column are numbers."""
     values = sample(column)
+    if are_plain(values):
+        return True
     written = pc.match_substring_regex(values, _WRITTEN + "|(?i)^(true|false)$")
     return 2 * (pc.sum(written).as_py() or 0) >= len(values)
+
+
+def are_plain(values: pa.Array) -> bool:
+    """Whether all of a sample is bare numbers, which spares compiling a pattern for each column."""
+    return any(_plainly(pa.chunked_array([values]), mark) is not None for mark in ".,")
 
 
 def sample(column: pa.ChunkedArray) -> pa.Array:
@@ -197,6 +204,6 @@ def _as_written(column: pa.ChunkedArray) -> Reading:
             bare = pc.replace_substring_regex(bare, ",", ".")
             by_mark[mark] = np.append(bare.cast(pa.float64()).to_numpy() * factor, np.nan)[index]
         failures.append(np.append(~good, False)[index])
-    if len(by_mark) == 2 and np.array_equal(*by_mark.values(), equal_nan=True):
+    if len(by_mark) == 2 and np.array_equal(by_mark["."], by_mark[","], equal_nan=True):
         by_mark[","] = by_mark["."]
     return Reading(by_mark, None if by_mark else min(failures, key=np.count_nonzero))

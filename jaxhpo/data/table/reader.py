@@ -139,7 +139,8 @@ def _is_channel(name: str, column: Any) -> bool:
 
 
 def _resolved(given: Sequence[str], names: list[str]) -> list[str]:
-    return [header.resolve(name, names) for name in ([given] if isinstance(given, str) else given)]
+    listed = given if np.iterable(given) and not isinstance(given, str) else [given]
+    return [header.resolve(name, names) for name in listed]
 
 
 def _label_rows(
