@@ -71,7 +71,7 @@ class Loop:
         )
         self.result = Result(description, self.table, folder and folder.path)
         self.hosts, self.deadline = hosts, deadline
-        self.vet: Callable[[np.ndarray], None] = lambda codes: None
+        self.vet: Callable[[np.ndarray], None] | None = None
         self.scratch: Path | None = None
         self._source, self._callbacks, self._stopped = source, callbacks, False
         self._cursor: Any = None
@@ -110,6 +110,7 @@ class Loop:
 
     def close(self) -> None:
         """Let another writer have the folder."""
+        self.vet = None  # It refers back to the loop, which would then outlive its result.
         if self._writer is not None:
             self._writer.close()
             self.result._writer = None
@@ -139,10 +140,10 @@ class Loop:
             return []
         began = time.perf_counter()
         proposal = self._source.propose(self.table, self._cursor)
-        self.result.timings["search"] += time.perf_counter() - began
         if proposal is None:
             return None
-        if not len(self.table):
+        self.result.timings["search"] += time.perf_counter() - began
+        if self.vet is not None and not len(self.table):
             self.vet(proposal.codes)
         saved = {"cursor": self._source.save(proposal.cursor)} if self._writer else {}
         self._begin(proposal.codes, proposal.sources, saved)

@@ -11,6 +11,7 @@ import numpy as np
 from ..algorithms import Algorithm
 from ..errors import InputError
 from ..space import Space
+from .memory import Memory
 from .table import FAILED, OWN, Table
 
 _WAITING, _SKIPPED = -1, -2
@@ -50,42 +51,6 @@ class Proposal(NamedTuple):
     cursor: Any = None
 
 
-class Memory:
-    """Finds the first trial with a config.
-
-    It keeps a 64-bit hash of each, since the configs themselves would double a study's memory.
-    The chance of any collision among a million trials is 3 in 100 million.
-    """
-
-    def __init__(self) -> None:
-        self._first: dict[int, int] = {}
-        self._count = 0
-
-    def __len__(self) -> int:
-        return len(self._first)
-
-    def learn(self, table: Table) -> None:
-        """Take in the trials that are new in `table`."""
-        rows = table.rows[self._count :]
-        own = np.flatnonzero(rows["source"] == OWN)
-        numbers = (own + self._count).tolist()
-        self._first.update(zip(_hashes(rows["code"][own]), numbers, strict=True))
-        self._count = len(table)
-
-    def sources(self, codes: np.ndarray) -> np.ndarray:
-        """Return the trial that each row would repeat, or OWN, if they were the next trials."""
-        keys = _hashes(codes)
-        numbers = range(self._count, self._count + len(keys))
-        among = dict(zip(reversed(keys), reversed(numbers), strict=True))
-        first = np.fromiter(map(self._first.get, keys, map(among.get, keys)), np.int64, len(keys))
-        return np.where(first == np.arange(numbers.start, numbers.stop), OWN, first)
-
-
-def _hashes(codes: np.ndarray) -> list[int]:
-    rows = np.ascontiguousarray(codes).view(f"V{8 * codes.shape[1]}")
-    return list(map(hash, rows.ravel().tolist()))
-
-
 @jax.jit
 def _key(seed: np.uint32, count: np.uint32) -> jax.Array:
     return jax.random.fold_in(jax.random.key(seed), count)
@@ -114,7 +79,7 @@ class Search:
         self._space, self._rule, self._budget, self._seed = space, rule, budget, np.uint32(seed)
         self._initial, self._staged, self._mutable = initial, staged, mutable
         self._distinct = rule.distinct and not mutable
-        self._memory = Memory()
+        self._memory = Memory(space.dimensions)
 
     def propose(self, table: Table, cursor: Cursor | None) -> Proposal | None:
         """Return the next trials, or None at the end. All of `table` must have finished."""
