@@ -14,6 +14,9 @@ import psutil
 
 from ..fusion import Cost
 
+_LOOP_KERNELS = 25
+"""About what picking a batch and updating the weights add to a traced step."""
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -39,7 +42,7 @@ class Backend:
     byte: float
     """For each live byte, which stands for the optimizer's passes over the weights."""
     compile: float
-    compile_operation: float
+    compile_slot: float
     batched: float
     """What a lane costs among others, against its cost alone."""
     aligned: float
@@ -59,11 +62,11 @@ class Backend:
 
     def launch_seconds(self, cost: Cost) -> Any:
         """Return what a step costs with no lanes."""
-        return cost.operations * self.launch
+        return (cost.operations + _LOOP_KERNELS) * self.launch
 
-    def compile_seconds(self, cost: Cost) -> Any:
-        """Return what compiling a program costs."""
-        return self.compile + min(cost.operations, 2000) * self.compile_operation
+    def compile_seconds(self, slots: int) -> float:
+        """Return what compiling a program costs, whose length shows in its number of sizes."""
+        return self.compile + slots * self.compile_slot
 
 
 def cores() -> int:
@@ -71,36 +74,36 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-@cache
-def local_backend() -> Backend:
-    """Describe JAX's default devices."""
-    device, devices = jax.local_devices()[0], jax.device_count()
-    if device.platform == "cpu":
-        # One small network cannot keep several cores busy, so each core gets a pack of its own.
-        return Backend(
-            "cpu",
-            devices,
-            threads=max(1, cores() // jax.local_device_count()),
-            workers=max(devices, cores()),
-            memory=psutil.virtual_memory().total // jax.local_device_count(),
-            cache=4e6,  # More lanes than fit in the cache are slower than one after another.
-            batches_convolutions=False,
-            launch=5e-7,
-            flop=1 / 70e9,
-            convolution_flop=1 / 40e9,
-            element=2e-10,
-            byte=1.3e-10,
-            compile=0.6,
-            compile_operation=0.025,
-            batched=1.3,  # Batched products are no faster there, and need their weights copied.
-            aligned=1.25,
-            block=1,
-            options={},
-            quick_options={"xla_backend_optimization_level": 1},
-        )
-    memory = (device.memory_stats() or {}).get("bytes_limit", 8 * 2**30)
+def cpu_backend(devices: int, local: int, cores: int) -> Backend:
+    """Describe CPU `devices`, of which the `local` ones share this host's `cores`."""
+    # One small network cannot keep several cores busy, so each core gets a pack of its own.
     return Backend(
-        device.platform,
+        "cpu",
+        devices,
+        threads=max(1, cores // local),
+        workers=max(devices, cores),
+        memory=psutil.virtual_memory().total // local,
+        cache=4e6,  # More lanes than fit in the cache are slower than one after another.
+        batches_convolutions=False,
+        launch=5e-7,
+        flop=1 / 70e9,
+        convolution_flop=1 / 40e9,
+        element=2e-10,
+        byte=1.3e-10,
+        compile=1.5,
+        compile_slot=6e-3,
+        batched=1.3,  # Batched products are no faster there, and need their weights copied.
+        aligned=1.25,
+        block=1,
+        options={},
+        quick_options={"xla_backend_optimization_level": 1},
+    )
+
+
+def accelerator_backend(platform: str, devices: int, memory: int) -> Backend:
+    """Describe GPUs or TPUs with `memory` bytes each. The prices are an H100's."""
+    return Backend(
+        platform,
         devices,
         threads=2,  # One pack's host work hides behind the other's kernels.
         workers=devices,
@@ -113,10 +116,20 @@ def local_backend() -> Backend:
         element=1e-12,
         byte=2e-12,
         compile=1.5,
-        compile_operation=4e-3,
+        compile_slot=2e-3,
         batched=1.0,
         aligned=0.7,
         block=16,
         options={},
         quick_options={},
     )
+
+
+@cache
+def local_backend() -> Backend:
+    """Describe JAX's default devices."""
+    device = jax.local_devices()[0]
+    if device.platform == "cpu":
+        return cpu_backend(jax.device_count(), jax.local_device_count(), cores())
+    memory = (device.memory_stats() or {}).get("bytes_limit", 8 * 2**30)
+    return accelerator_backend(device.platform, jax.device_count(), memory)

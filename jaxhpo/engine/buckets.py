@@ -13,9 +13,11 @@ from .runs import Run
 
 _REMEMBERED = 96
 """Past candidates of one structure that count as evidence of what later rounds will bring."""
-_CHEAP_BUCKETS = 3
-_DEAREST = 16.0
-"""After the first few buckets, the price of one more doubles, up to this many compilations."""
+_PRICES = (1, 1, 1.5, 2, 3, 4)
+"""What a structure's first, second, ... bucket must save, in compilations.
+
+Savings are only estimates, and each further bucket is less likely to be used again.
+"""
 
 
 def ladder(sizes: Any) -> Any:
@@ -120,6 +122,12 @@ class Family:
             groups.setdefault(current[run.candidate.traces].bucket, []).append(run)
         return groups
 
+    def retire(self, bucket: Bucket) -> bool:
+        """Forget a bucket and what it served. Return whether any bucket is left."""
+        self._buckets.remove(bucket)
+        self._demands = {key: d for key, d in self._demands.items() if d.bucket is not bucket}
+        return bool(self._buckets)
+
     def _choose(
         self, demands: Sequence[_Demand], current: int
     ) -> list[tuple[list[Candidate], np.ndarray]]:
@@ -129,7 +137,7 @@ class Family:
         steps = np.array([demand.steps for demand in demands])
         paid = steps * [d.bucket.lane_seconds if d.bucket else np.inf for d in demands]
         cost = step_cost(candidates[0], true[0])
-        compiling = backend.compile_seconds(cost)
+        compiling = backend.compile_seconds(true.shape[1])
 
         def seconds(sizes: np.ndarray) -> np.ndarray:
             each = backend.lane_seconds(step_cost(candidates[0], sizes))
@@ -149,8 +157,7 @@ class Family:
         launches = longest * backend.launch_seconds(cost)
 
         def price(opened: int) -> float:
-            extra = len(self._buckets) + opened - _CHEAP_BUCKETS
-            return compiling * min(2.0 ** max(extra + 1, 0), _DEAREST)
+            return compiling * _PRICES[min(len(self._buckets) + opened, len(_PRICES) - 1)]
 
         picks = _open(offers, paid, current, lambda opened: price(opened) + launches)
         chosen = []

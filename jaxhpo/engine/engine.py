@@ -73,7 +73,7 @@ class Engine:
     @property
     def compiled(self) -> int:
         """The number of training programs so far."""
-        return len(self._workers.shapes)
+        return self._workers.compiled
 
     def reads(self, config: Mapping[str, Any]) -> frozenset[str]:
         """Return the names that this candidate reads."""
@@ -111,6 +111,7 @@ class Engine:
             deadline: A `time.monotonic()` at which to stop, with no outcome for unfinished jobs.
             stop: Setting it, from any thread, acts like the deadline.
         """
+        self._workers.keep_only(self._planner.kept())
         halt, finished = threading.Event(), queue.SimpleQueue[Future[bool]]()
         flying: dict[Future[bool], tuple[Pack, Mapping[int, Order], Checkpoint]] = {}
         missing: dict[int, int] = {}

@@ -12,6 +12,10 @@ from .buckets import Bucket, Family, ladder
 from .runs import Run
 
 
+_KEPT = 128
+"""Buckets, and initialisers, that stay compiled. Those unused for longest make room."""
+
+
 class Shape(NamedTuple):
     """All that decides a compiled training program."""
 
@@ -71,7 +75,9 @@ class Planner:
             if not run.done:
                 inits.setdefault(run.candidate.init.key, []).append(run.candidate.init)
         for key, traces in inits.items():
-            self._initialisers.setdefault(key, _Initialisers(self._backend.platform)).admit(traces)
+            known = self._initialisers.pop(key, None) or _Initialisers(self._backend.platform)
+            self._initialisers[key] = known
+            known.admit(traces)
         groups: dict[Bucket, list[Run]] = {}
         for structure, members in structures.items():
             groups |= self._families.setdefault(structure, Family(self._backend)).assign(members)
@@ -80,7 +86,18 @@ class Planner:
         for bucket, members in groups.items():
             share = work[bucket] / sum(work.values()) if work[bucket] else 1.0
             packs += self._pack(bucket, members, round(self._backend.workers * share) or 1)
+        for key in list(self._initialisers)[: -max(_KEPT, len(inits))]:
+            del self._initialisers[key]
+        for bucket in list(self._shapes)[: -max(_KEPT, len(groups))]:
+            del self._shapes[bucket]
+            if not self._families[bucket.example.structure].retire(bucket):
+                del self._families[bucket.example.structure]
         return sorted(packs, key=lambda pack: -pack.seconds)
+
+    def kept(self) -> set[Shape | fusion.Merged | None]:
+        """Return the programs and initialisers that later plans may use."""
+        shapes = {shape for shapes in self._shapes.values() for shape in shapes}
+        return {*shapes, *(known.merged for known in self._initialisers.values())}
 
     def _pack(self, bucket: Bucket, runs: list[Run], workers: int) -> list[Pack]:
         """Cut a bucket's runs into packs, with the lane count that ends soonest on `workers`."""
@@ -106,13 +123,13 @@ class Planner:
             seconds = [seconds for _, seconds in cut(shape)]
             turns = -(-len(seconds) // workers) * workers / len(seconds)
             busy = max(sum(seconds) * turns, max(seconds) * workers)
-            return busy + (0 if shape in known else backend.compile_seconds(bucket.cost))
+            return busy + (0 if shape in known else backend.compile_seconds(len(bucket.sizes)))
 
         room = backend.memory / 2 / backend.threads / max(bucket.lane_bytes, 1)
         most = max(1, int(min(room, backend.cache / max(bucket.cost.bytes, 1))))
         if bucket.cost.conv_flops and not backend.batches_convolutions:
             most = 1
-        known = self._shapes.setdefault(bucket, [])
+        known = self._shapes[bucket] = self._shapes.pop(bucket, [])
         options = [*known, Shape(bucket, 1, False)]
         for aligned, by_queue in queues.items():
             longest = max(map(len, by_queue.values()))

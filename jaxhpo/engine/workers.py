@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -29,10 +29,10 @@ class Workers:
         self.devices = jax.local_devices()
         self._trainers = [ThreadPoolExecutor(backend.threads, "jaxhpo-train") for _ in self.devices]
         self._compilers = ThreadPoolExecutor(cores(), "jaxhpo-compile")
-        self._built: dict[Hashable, Any] = {}
+        self._built: dict[tuple[Any, int], Any] = {}
         self._lock = threading.Lock()
-        self.shapes: set[Shape] = set()
-        """The training programs so far."""
+        self.compiled = 0
+        """The number of training programs so far, however many devices each is on."""
 
     def submit(
         self, pack: Pack, device: int, checkpoint: Checkpoint, stopped: Callable[[], bool]
@@ -45,6 +45,11 @@ class Workers:
             if merged is not None and (merged, device) not in self._built:
                 self._ahead(partial(self._initialiser(merged, device).prepare, run), stopped)
         return self._trainers[device].submit(self._run, pack, device, checkpoint, stopped)
+
+    def keep_only(self, sources: Collection[Any]) -> None:
+        """Free the compiled code of all other shapes and initialisers."""
+        with self._lock:
+            self._built = {key: built for key, built in self._built.items() if key[0] in sources}
 
     def close(self) -> None:
         """End the threads and let go of the programs."""
@@ -64,7 +69,6 @@ class Workers:
         longest()
 
     def _program(self, shape: Shape, device: int) -> Program:
-        self.shapes.add(shape)
         return self._once(Program, shape, device)
 
     def _initialiser(self, merged: Any, device: int) -> Initialiser:
@@ -73,6 +77,7 @@ class Workers:
     def _once(self, build: Any, source: Any, device: int) -> Any:
         with self._lock:
             if (source, device) not in self._built:
+                self.compiled += build is Program and all(s != source for s, _ in self._built)
                 built = build(source, self.devices[device], self._backend, self._clock)
                 self._built[source, device] = built
             return self._built[source, device]
