@@ -43,17 +43,17 @@ def with_garbage(x, shape):
     return jax.random.wrap_key_data(result, impl=jax.random.key_impl(x)) if is_key(x) else result
 
 
-def uneven(traces, seed=0):
+def uneven(traces, slack):
     """Return padded sizes that are an elementwise function of the sizes, but do not add up."""
     largest = np.max([trace.sizes for trace in traces], axis=0)
-    return largest + (largest * 7 + seed) % 4
+    return largest + (largest * 7 + 1) % (slack + 1)
 
 
 def run(function, *args):
     return jax.jit(function, compiler_options=QUICK)(*args)
 
 
-def check(cases, *, unseen=(), batched=False, platform=None, seed=0, tolerance=2e-5):
+def check(cases, *, unseen=(), batched=False, platform=None, slack=3, sizes=None, tolerance=2e-5):
     """Merge `cases`, each (function, *args), and compare every lane with the function alone.
 
     The `unseen` cases take no part in the merge, but must be accepted and be right as well.
@@ -63,7 +63,8 @@ def check(cases, *, unseen=(), batched=False, platform=None, seed=0, tolerance=2
         traces = [fusion.trace(*case) for case in everything]
         for trace in traces:
             assert trace.key == traces[0].key, fusion.difference(traces[0], trace)
-        merged = fusion.merge(traces[: len(cases)], uneven(traces, seed), platform=platform)
+        sizes = uneven(traces, slack) if sizes is None else sizes
+        merged = fusion.merge(traces[: len(cases)], sizes, platform=platform)
         lanes = []
         for trace, (_, *args) in zip(traces, everything, strict=True):
             assert merged.accepts(trace)

@@ -78,6 +78,7 @@ class Flattened:
         self._array_variables: list[int] = []
         self._lines: list[tuple[str, str]] = []
         self._nodes: list[Node] = []
+        self._read: dict[Any, Constant] = {}  # by the ids of arrays that the jaxpr keeps alive
         self._hazards = 0  # loops that garbage could keep running, and primitives without a rule
         self._main = self._block(jaxpr, consts)
         self.key = digest("\n".join(map(" ".join, self._lines)).encode())
@@ -130,7 +131,9 @@ class Flattened:
         variable = self._variable(literal.dtype, shape)
         if shape or is_key(literal.dtype) or literal.dtype == jax.dtypes.float0:
             self._array_variables.append(variable)
-            self.arrays.append(constant(literal.value, literal.dtype))
+            if (use := (id(literal.value), literal.dtype)) not in self._read:
+                self._read[use] = constant(literal.value, literal.dtype)
+            self.arrays.append(self._read[use])
         else:
             self._scalar_variables.append(variable)
             self.scalars.append(np.asarray(literal.value, literal.dtype).tobytes())
@@ -240,10 +243,10 @@ class Flattened:
         partitionable = _partitionable(eqn.ctx)
         params = [(key, spell(value, _spell_jaxpr)) for key, value in sorted(form.params.items())]
         details = f"{_spell_edges(edges)} {spelled} {params} {len(blocks)} {partitionable}"
-        self._lines.append((name, details))
         if form.pinned:
             why = "which has no padding rule" if exact else "which cannot be padded on that axis"
             self._lines.append((f"the sizes in {name}, {why}", repr(form.pinned)))
+        self._lines.append((name, details))
         numbers = self._slots(form.numbers)
         self._nodes.append(
             Node(

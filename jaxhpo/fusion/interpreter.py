@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from jaxhpo.fusion.links import Route
-from jaxhpo.fusion.padded import Padded, Size, Sizes, fit, padded_shape, regroup
+from jaxhpo.fusion.padded import Padded, Size, Sizes, fit, is_key, padded_shape, regroup
 from jaxhpo.fusion.program import Block, Edge, Node, Program, Slots
 from jaxhpo.fusion.rules import RULES, Call
 
@@ -37,7 +37,7 @@ class Interpreter:
         for node in block.nodes:
             for variable, array in zip(node.results, self._node(node, known), strict=True):
                 known[variable] = Padded(array, self._shape(variable))
-        return [jnp.asarray(self._read(edge, known).array) for edge in block.outputs]
+        return [self._read(edge, known).array for edge in block.outputs]
 
     def _sizes(self, slots: Slots) -> Sizes:
         return tuple(self.sizes[slots.start : slots.stop])
@@ -123,7 +123,7 @@ class Interpreter:
 def _invariant(operands: list[Padded]) -> list[Padded]:
     """Mask a loop's constants once, before it. Masks that its body never reads are dead code."""
     for operand in operands:
-        if isinstance(operand.array.dtype, np.dtype):
+        if operand.sizes and not is_key(operand.array.dtype):
             operand.zeroed()
     return operands
 
@@ -154,6 +154,10 @@ def _follow(value: Padded, route: Route, sizes: Sizes) -> Padded:
         array = lax.transpose(array, np.argsort(targets).tolist())
         return lax.broadcast_in_dim(array, padded_shape(sizes), sorted(targets))
 
+    if summed and not jnp.issubdtype(value.array.dtype, np.number):
+        # Nothing sums flags or keys: in the lanes that take this route, those axes have size 1.
+        shape = [1 if axis in summed else n for axis, n in enumerate(value.array.shape)]
+        return Padded(move(lax.squeeze(fit(value.array, shape), summed)), sizes)
     if summed:
         return Padded(move(value.summed(summed)), sizes)
     spread = [size for axis, size in enumerate(sizes) if axis not in targets]

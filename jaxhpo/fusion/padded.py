@@ -1,5 +1,6 @@
 """Padded arrays, whose true data sits in the leading corner, and the moves that rules make."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -101,26 +102,23 @@ def window(
     return on_data(move, array)
 
 
-def along(vector: Any, axis: int, shape: Sequence[int]) -> Any:
-    """Broadcast a vector along one axis of `shape`."""
-    return lax.broadcast_in_dim(vector, shape, (axis,))
-
-
 def keep(array: Any, masks: dict[int, Any], fill: Any) -> Any:
     """Replace with `fill` every element that the mask of one of its axes leaves out."""
     if not masks:
         return array
-    spread = [along(mask, axis, array.shape) for axis, mask in masks.items()]
-    inside = spread[0]
-    for mask in spread[1:]:
-        inside = lax.bitwise_and(inside, mask)
+    # Counting compiles faster than `and`, for which LLVM copies a loop for each outer mask.
+    counts = [
+        lax.broadcast_in_dim(lax.convert_element_type(mask, np.int32), array.shape, (axis,))
+        for axis, mask in masks.items()
+    ]
+    inside = lax.eq(functools.reduce(lax.add, counts), np.int32(len(masks)))
     return lax.select(inside, array, lax.broadcast(_scalar(fill, array.dtype), array.shape))
 
 
 def true_positions(sizes: Sequence[Size], dtype: Any = np.int32) -> Any:
     """Return, for each padded element, its row-major position in the true array."""
     shape = padded_shape(sizes)
-    position = lax.broadcasted_iota(dtype, shape, 0)
+    position = lax.broadcasted_iota(dtype, shape, 0) if shape else np.zeros((), dtype)
     for axis, size in enumerate(sizes[1:], 1):
         stride = lax.convert_element_type(size.true, dtype)
         position = lax.add(lax.mul(position, stride), lax.broadcasted_iota(dtype, shape, axis))
@@ -198,6 +196,14 @@ class Padded:
 
     def summed(self, axes: tuple[int, ...]) -> Any:
         """Return the sum of the true elements over `axes`."""
-        if axes not in self._sums:
-            self._sums[axes] = lax.reduce_sum(self.zeroed(axes), axes)
-        return self._sums[axes]
+        if axes in self._sums:
+            return self._sums[axes]
+        static = tuple(axis for axis in axes if not self.sizes[axis].varies)
+        # Summing the static axes first leaves less to mask, but would round narrow floats twice.
+        if 0 < len(static) < len(axes) and self.array.dtype.itemsize >= 4:
+            rest = [axis for axis in range(len(self.sizes)) if axis not in static]
+            partial = Padded(self.summed(static), tuple(self.sizes[axis] for axis in rest))
+            total = partial.summed(tuple(rest.index(axis) for axis in axes if axis in rest))
+        else:
+            total = lax.reduce_sum(self.zeroed(axes), axes)
+        return self._sums.setdefault(axes, total)

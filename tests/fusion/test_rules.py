@@ -7,6 +7,8 @@ import pytest
 from fusion_checks import check, integers, normal
 from jax import lax
 
+from jaxhpo.fusion import lowering
+
 # Rows and columns: one of each, equal ones, and more of either.
 SHAPES = [(3, 5), (1, 4), (6, 1), (4, 4)]
 
@@ -207,6 +209,35 @@ def test_convolutions_in_two_dimensions(strides, padding):
     function = convolution(window_strides=strides, padding=padding)
     sizes = [(2, 6, 3, 3, 4), (1, 7, 20, 4, 2), (3, 5, 1, 2, 18)]
     check([(function, normal(b, n, n + 1, c), normal(k, k, c, f)) for b, n, c, k, f in sizes])
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_kernels_of_every_size_within_the_largest(stride):
+    function = convolution(window_strides=(stride,), padding="SAME")
+    cases = [(function, normal(2, 6, 2), normal(k, 2, 3)) for k in range(1, 9)]
+    check(cases, slack=0)
+
+
+def test_kernel_gradients_summed_over_slices_of_the_batch(monkeypatch):
+    monkeypatch.setattr(lowering, "_PATCH_ELEMENTS", 500)
+    function = convolution(window_strides=(1, 1), padding="SAME")
+    cases = [(function, normal(b, 4, 4, 2), normal(3, 3, 2, 3)) for b in (11, 4)]
+    check(cases, slack=0, batched=True)
+
+
+@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 2)])
+def test_convolutions_by_patches(monkeypatch, stride, dilation):
+    monkeypatch.setattr(lowering, "PATCHES_ON_GPU", True)
+    function = convolution(window_strides=(stride, 1), padding="SAME", rhs_dilation=(1, dilation))
+    cases = [
+        (function, normal(b, 6, 5, c), normal(k, k, c, 3)) for b, c, k in [(2, 3, 3), (3, 1, 2)]
+    ]
+    check(cases, platform="gpu", batched=True, slack=0)
+
+
+def test_convolutions_with_channels_first():
+    function = with_gradient(lambda x, kernel: lax.conv(x, kernel, (1, 1), "SAME"))
+    check([(function, normal(2, c, 5, 4), normal(3, c, k, k)) for c, k in [(2, 3), (4, 2)]])
 
 
 def test_depthwise_convolutions():

@@ -8,12 +8,14 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
+from jaxhpo.fusion.lowering import stored
 from jaxhpo.fusion.padded import Padded, Size, highest, lowest, pad, padded_shape, window
 from jaxhpo.fusion.rules.rule import Call, Form, Rule, params_without, signed
 from jaxhpo.fusion.rules.slicing import shifted
 
 # A gradient is unrolled over the positions of a window up to this many.
 _LARGEST_UNROLLED = 16
+_DILATIONS = ("base_dilation", "window_dilation")
 
 
 def _describe(eqn: JaxprEqn) -> Form:
@@ -39,9 +41,6 @@ def _framed(call: Call, x: Padded, pooled: tuple[int, ...], fill: Any) -> Any:
     return array
 
 
-_DILATIONS = ("base_dilation", "window_dilation")
-
-
 def _pool(identity: Callable[[Any], Any]) -> Rule:
     def emit(call: Call, x: Padded) -> Any:
         array = _framed(call, x, call.shape, identity(x.array.dtype))
@@ -56,10 +55,14 @@ def _unpool(call: Call, source: Padded, x: Padded) -> Any:
     strides = call.params["window_strides"]
     identity = lowest if select is lax.ge_p else highest
     array = _framed(call, x, padded_shape(source.sizes), identity(x.array.dtype))
+    # The garbage among the gradients stays in the padding only on axes that pooling leaves alone.
     moving = [
         axis
-        for axis, size in enumerate(source.sizes)
-        if size is not x.sizes[axis] or lengths[axis] > 1 or strides[axis] > 1
+        for axis, (up, down) in enumerate(_lows(call))
+        if up.padded
+        or down.padded
+        or lengths[axis] * strides[axis] > 1
+        or source.sizes[axis] is not x.sizes[axis]
     ]
     gradient = source.zeroed(moving)
     if call.platform == "cpu" and np.prod(lengths) <= _LARGEST_UNROLLED:
@@ -87,12 +90,27 @@ def _unrolled(
         stays = select.bind(best, value)
         best = lax.select(stays, best, value)
         winner = lax.select(stays, winner, lax.full_like(winner, index))
+    gradient, winner = stored((gradient, winner), "cpu")
+    if all(length <= stride for length, stride in zip(lengths, strides, strict=True)):
+        return _tiled(gradient, winner, lengths, strides)
     result = lax.full_like(array, 0)
     for index, corner in enumerate(corners):
         share = lax.select(winner == index, gradient, lax.full_like(gradient, 0))
         edges = {a: (c, lengths[a] - 1 - c, strides[a] - 1) for a, c in enumerate(corner)}
         result = result + pad(share, edges)
     return result
+
+
+def _tiled(gradient: Any, winner: Any, lengths: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+    """Spread the gradients of windows that do not overlap, each over its own tile."""
+    indices = np.full(strides, -1, np.int32)
+    indices[tuple(map(slice, lengths))] = np.arange(np.prod(lengths)).reshape(lengths)
+    shape = [n for pair in zip(gradient.shape, strides, strict=True) for n in pair]
+    tiles, within = range(0, len(shape), 2), range(1, len(shape), 2)
+    won = lax.broadcast_in_dim(winner, shape, tiles) == lax.broadcast_in_dim(indices, shape, within)
+    shares = lax.broadcast_in_dim(gradient, shape, tiles)
+    result = lax.select(won, shares, lax.full_like(shares, 0))
+    return result.reshape(np.multiply(gradient.shape, strides).tolist())
 
 
 RULES = {

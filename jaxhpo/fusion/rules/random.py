@@ -10,11 +10,31 @@ import jax
 import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
-from jax.extend.random import threefry2x32_p
 
 from jaxhpo.fusion.fingerprints import dtype_name
+from jaxhpo.fusion.lowering import stored
 from jaxhpo.fusion.padded import Padded, true_positions
 from jaxhpo.fusion.rules.rule import Call, Form, Rule, params_without
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_PARITY = np.uint32(0x1BD11BDA)
+
+
+@jax.jit
+def _threefry(first: Any, second: Any, count: Any) -> tuple[Any, Any]:
+    """Threefry-2x32 with 20 rounds (Salmon et al., 2011), of the counter (0, `count`).
+
+    JAX's own is a loop on a CPU. Unrolled, it is one kernel, which compiles and runs faster.
+    """
+    schedule = (first, second, first ^ second ^ _PARITY)
+    a, b = first, count + second
+    for block in range(1, 6):
+        for bits in _ROTATIONS[(block - 1) % 2]:
+            a = a + b
+            b = a ^ ((b << np.uint32(bits)) | (b >> np.uint32(32 - bits)))
+        a = a + schedule[block % 3]
+        b = b + (schedule[(block + 1) % 3] + np.uint32(block))
+    return a, b
 
 
 def _threefry_only(eqn: JaxprEqn) -> Form | None:
@@ -26,46 +46,51 @@ def _threefry_only(eqn: JaxprEqn) -> Form | None:
     return None
 
 
-def _hashes(call: Call, keys: Padded, drawn: int) -> tuple[Any, Any]:
-    """Return the two words for each element, of which the last `drawn` axes are drawn by a key."""
-    shape, batch = call.shape, len(keys.sizes)
-    data = jax.random.key_data(keys.array)
-    words = [lax.broadcast_in_dim(data[..., word], shape, range(batch)) for word in (0, 1)]
-    positions = true_positions(call.sizes[batch:], np.uint32)
-    positions = lax.broadcast_in_dim(positions, shape, range(batch, batch + drawn))
-    return threefry2x32_p.bind(*words, lax.full_like(positions, 0), positions)
+def _hashes(keys: Padded, counts: Any) -> tuple[Any, Any]:
+    """Hash each of the `counts` with the key that its leading axes belong to."""
+    data, axes = jax.random.key_data(keys.array), range(len(keys.sizes))
+    words = [lax.index_in_dim(data, word, -1, keepdims=False) for word in (0, 1)]
+    if axes:
+        words = [lax.broadcast_in_dim(word, counts.shape, axes) for word in words]
+    return _threefry(*words, counts)
 
 
-def _in_place(call: Call, keys: Padded) -> bool:
-    """Say whether the true elements keep their positions, as they do if only rows are added."""
-    return not any(size.varies for size in call.sizes[len(keys.sizes) + 1 :])
+def _positions(call: Call, keys: Padded) -> Any:
+    batch = len(keys.sizes)
+    return lax.broadcast(true_positions(call.sizes[batch:], np.uint32), call.shape[:batch])
 
 
 def _bits(call: Call, keys: Padded) -> Any:
-    shape = call.shape[len(keys.sizes) :]
-    if _in_place(call, keys):
-        return call.bind(keys.array, shape=shape)
-    high, low = _hashes(call, keys, len(shape))
+    high, low = _hashes(keys, _positions(call, keys))
     dtype = np.dtype(f"uint{call.params['bit_width']}")
     if dtype == np.uint64:
         bits = (high.astype(dtype) << np.uint64(32)) | low.astype(dtype)
     else:
         bits = lax.convert_element_type(high ^ low, dtype)
+    bits = stored(bits, call.platform)
     return [bits] if call.primitive.multiple_results else bits
 
 
+def _new_keys(call: Call, keys: Padded, counts: Any) -> Any:
+    # Both words come from one kernel if each is picked from a hash of its own.
+    shape = (*counts.shape, 2)
+    words = _hashes(keys, lax.broadcast_in_dim(counts, shape, range(counts.ndim)))
+    data = lax.select_n(lax.broadcasted_iota(np.int32, shape, counts.ndim), *words)
+    return jax.random.wrap_key_data(stored(data, call.platform), impl="threefry2x32")
+
+
 def _split(call: Call, keys: Padded) -> Any:
-    shape = call.shape[len(keys.sizes) :]
-    if _in_place(call, keys):
-        return call.bind(keys.array, shape=shape)
-    data = jax.numpy.stack(_hashes(call, keys, len(shape)), axis=-1)
-    return jax.random.wrap_key_data(data, impl="threefry2x32")
+    return _new_keys(call, keys, _positions(call, keys))
+
+
+def _fold_in(call: Call, keys: Padded, data: Padded) -> Any:
+    return _new_keys(call, keys, lax.convert_element_type(data.array, np.uint32))
 
 
 RULES = {
     "random_bits": Rule(_bits, _threefry_only, needs_partitionable=True),
     "random_split": Rule(_split, _threefry_only, needs_partitionable=True),
-    "random_fold_in": Rule(describe=_threefry_only, elementwise=True),
+    "random_fold_in": Rule(_fold_in, _threefry_only, elementwise=True),
     "random_seed": Rule(describe=_threefry_only, elementwise=True),
     "random_clone": Rule(elementwise=True),
     "random_wrap": Rule(),

@@ -7,7 +7,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jaxhpo.fusion.padded import Padded, Size, along, fit, fit_axis, keep, pad, take, window
+from jaxhpo.fusion.padded import Padded, Size, fit, is_key, keep, pad, take, window
 from jaxhpo.fusion.rules.rule import Call, Form, Rule, signed, without
 
 
@@ -36,8 +36,10 @@ def shifted(
     return window(array, axis, down.true - up.true, (-up.padded, down.padded), length, fill)
 
 
-def _describe_pad(eqn: JaxprEqn) -> Form:
+def _describe_pad(eqn: JaxprEqn) -> Form | None:
     config = eqn.params["padding_config"]
+    if is_key(eqn.outvars[0].aval.dtype):
+        return None
     return Form({"interior": [step for _, _, step in config]}, signed(low for low, _, _ in config))
 
 
@@ -60,14 +62,15 @@ def _concatenate(call: Call, *pieces: Padded) -> Any:
     sizes = [piece.sizes[axis] for piece in pieces]
     if not any(size.varies for size in sizes[:-1]):
         return call.bind(*(piece.array for piece in pieces))
-    length = call.shape[axis]
-    result = fit_axis(pieces[0].array, axis, length)
-    start, most = sizes[0].true, sizes[0].padded
-    for piece, size in zip(pieces[1:], sizes[1:], strict=True):
-        moved = window(piece.array, axis, -start, (-most, 0), length)
-        reached = along(lax.iota(np.int32, length) >= start, axis, call.shape)
-        result = lax.select(reached, moved, result)
-        start, most = start + size.true, most + size.padded
+    # Each piece overwrites the garbage at the end of the one before.
+    shape = list(call.shape)
+    shape[axis] = sum(size.padded for size in sizes)
+    result, start = lax.full(shape, 0, pieces[0].array.dtype), 0
+    for piece, size in zip(pieces, sizes, strict=True):
+        result = lax.dynamic_update_slice_in_dim(
+            result, piece.array, start, axis, allow_negative_indices=False
+        )
+        start = start + size.true
     return result
 
 
