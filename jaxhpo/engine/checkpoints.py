@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import shutil
 import time
 from collections.abc import Sequence
@@ -22,15 +23,17 @@ class Checkpoint:
 
     Args:
         root: The folder for all checkpoints, or None to keep none.
-        label: Tells this call of the engine from the study's other calls.
+        label: Tells this call of the engine, and the pack's configs, from others.
     """
 
-    def __init__(self, root: Path | None, label: str, pack: Pack) -> None:
+    def __init__(self, root: Path | None, label: object, pack: Pack) -> None:
         self._saved, self._runs, self._folder = time.monotonic(), pack.runs, None
         self._label = label
         if root is not None:
             runs = [(run.jobs, run.key.tolist(), run.done, sorted(run.marks)) for run in pack.runs]
             name = repr((label, pack.shape.lanes, pack.shape.bucket.sizes.tolist(), runs))
+            # A function among a config's values has another address in each process.
+            name = re.sub(r" at 0x\w+", "", name)
             self._folder = root / hashlib.sha256(name.encode()).hexdigest()[:24]
 
     def of(self, part: Pack) -> "Checkpoint":

@@ -115,7 +115,7 @@ class Engine:
         halt, finished = threading.Event(), queue.SimpleQueue[Future[bool]]()
         flying: dict[Future[bool], tuple[Pack, Mapping[int, Order], Checkpoint]] = {}
         missing: dict[int, int] = {}
-        label = f"{self._calls} {self._seed}"
+        call = self._calls, self._seed, share[0]
         loads = np.zeros(len(self._workers.devices))
 
         def stopped() -> bool:
@@ -149,7 +149,8 @@ class Engine:
                     if any(index in wanted for run in pack.runs for index in run.jobs):
                         device = int(np.argmin(loads))
                         loads[device] += pack.seconds
-                        checkpoint = Checkpoint(self._checkpoints, f"{label} {share[0]}", pack)
+                        configs = [jobs[run.jobs[0]].config for run in pack.runs]
+                        checkpoint = Checkpoint(self._checkpoints, (call, configs), pack)
                         future = self._workers.submit(pack, device, checkpoint, stopped)
                         flying[future] = pack, orders, checkpoint
                         future.add_done_callback(finished.put)

@@ -11,7 +11,6 @@ from .backend import Backend
 from .buckets import Bucket, Family, ladder
 from .runs import Run
 
-
 _KEPT = 128
 """Buckets, and initialisers, that stay compiled. Those unused for longest make room."""
 

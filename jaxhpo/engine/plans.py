@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+
+import numpy as np
 
 from .. import fusion
 from ..errors import whole_number
@@ -13,7 +14,7 @@ from .jobs import Job
 from .planner import Pack, Shape
 from .reading import token
 from .runs import Run
-from .task import Task
+from .task import Config, Task
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class Plan:
         return "\n".join(lines)
 
 
-def plan(task: Task, configs: Iterable[Mapping[str, Any]], *, repeats: int = 1) -> Plan:
+def plan(task: Task, configs: Iterable[Config], *, repeats: int = 1) -> Plan:
     """Trace the configs and plan their programs as `evaluate` would, without compiling any."""
     configs = list(configs)
     task.check({name for config in configs for name in config})
@@ -80,7 +81,7 @@ def plan(task: Task, configs: Iterable[Mapping[str, Any]], *, repeats: int = 1) 
             sum(len(pack.runs) for pack in packs),
             packs[0].shape.lanes,
             _wasted([work[number]]),
-            _why_apart(packs, groups[:number], configs),
+            _why_apart(task, packs, groups[:number], configs),
         )
         for number, packs in enumerate(groups)
     )
@@ -112,7 +113,7 @@ def _wasted(work: Sequence[tuple[float, float]]) -> float:
 
 
 def _why_apart(
-    packs: Sequence[Pack], earlier: Sequence[Sequence[Pack]], configs: Sequence[Mapping[str, Any]]
+    task: Task, packs: Sequence[Pack], earlier: Sequence[Sequence[Pack]], configs: Sequence[Config]
 ) -> str | None:
     """Compare a program with the most similar earlier one."""
     if not earlier:
@@ -133,13 +134,24 @@ def _why_apart(
     else:
         cause = "padding that would cost more than compiling"
     sides = [[configs[i] for i in _members(side)] for side in (packs, earlier[number])]
-    names = _separating(*sides)
+    aspect = "sizes" if theirs.structure == ours.structure else "structure"
+    names = [n for n in _separating(*sides) if _decides(task, sides[0][0], sides[1][0], n, aspect)]
     return f"{', '.join(names) + ': ' if names else ''}{cause} (from program {number})"
 
 
-def _separating(
-    ours: Sequence[Mapping[str, Any]], theirs: Sequence[Mapping[str, Any]]
-) -> list[str]:
+def _decides(task: Task, ours: Config, theirs: Config, name: str, aspect: str) -> bool:
+    """Return whether their value of one parameter changes our candidate's sizes or structure."""
+    if name not in ours or name not in theirs:
+        return False
+    try:
+        a, b = (task.candidate(config, 0) for config in (ours, {**ours, name: theirs[name]}))
+    except Exception:  # The value does not go with our others, so it matters.
+        return True
+    resized = not np.array_equal(size_vector(a), size_vector(b))
+    return resized if aspect == "sizes" else a.structure != b.structure
+
+
+def _separating(ours: Sequence[Config], theirs: Sequence[Config]) -> list[str]:
     """Return the parameters whose values alone tell the two sets of configs apart."""
     names = []
     for name in dict.fromkeys(name for config in (*ours, *theirs) for name in config):

@@ -38,20 +38,22 @@ class _Compiled:
         self._lock = threading.Lock()
         self._compiled: Callable[..., Any] | None = None
 
-    def prepare(self, *arguments: Any) -> Any:
-        """Compile for arguments of these shapes."""
-        with self._clock.timing("compiling"), self._lock:
-            if self._compiled is None:
-                shapes = jax.tree.map(
-                    lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=self._sharding),
-                    arguments,
-                )
-                lowered = self._function.lower(*shapes)
-                self._compiled = lowered.compile(self._options)
-        return self._compiled
+    def preparation(self, *arguments: Any) -> Callable[[], Any]:
+        """Return a function that compiles for arguments of these shapes."""
+        shapes = jax.tree.map(
+            lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=self._sharding), arguments
+        )
+
+        def prepare() -> Any:
+            with self._clock.timing("compiling"), self._lock:
+                if self._compiled is None:
+                    self._compiled = self._function.lower(*shapes).compile(self._options)
+            return self._compiled
+
+        return prepare
 
     def __call__(self, *arguments: Any) -> Any:
-        return (self._compiled or self.prepare(*arguments))(*arguments)
+        return (self._compiled or self.preparation(*arguments)())(*arguments)
 
 
 class Initialiser:
@@ -65,7 +67,7 @@ class Initialiser:
 
     def prepare(self, run: Run) -> None:
         """Compile ahead of the first call."""
-        self._function.prepare(self._shared, self._merged.values(run.candidate.init), KEY)
+        self._function.preparation(self._shared, self._merged.values(run.candidate.init), KEY)()
 
     def __call__(self, run: Run) -> list[np.ndarray]:
         values = self._merged.values(run.candidate.init)
@@ -91,7 +93,9 @@ class Program:
         )
         self._measure = compiled(self._traced_measure)
         self._take = compiled(lambda state, lane: [leaf[lane] for leaf in state])
-        self._state_shapes: list[jax.ShapeDtypeStruct] | None = None
+        self._clock, self._lock = clock, threading.Lock()
+        self._preparations: list[Callable[[], Any]] = []
+        self.state_shapes: list[jax.ShapeDtypeStruct] = []
 
     def lanes(self, runs: Sequence[Run]) -> Lanes:
         """Stack the values of `runs`, one for each lane."""
@@ -109,25 +113,23 @@ class Program:
             | {"key": np.stack([run.key for run in fed])},
         )
 
-    def state_shapes(self, lanes: Lanes) -> list[jax.ShapeDtypeStruct]:
-        """Return the padded shapes of the state."""
-        if self._state_shapes is None:
-            arguments = self._common, lanes, self.first_shapes
-            self._state_shapes = jax.eval_shape(self._traced_start, *arguments)
-        return self._state_shapes
-
     def preparations(self, run: Run) -> list[Callable[[], Any]]:
-        """Return the compilations that a pack will need, to be done ahead and side by side."""
-        lanes = self.lanes([run] * self.shape.lanes)
-        state = self.state_shapes(lanes)
-        first, count = np.zeros(len(lanes.feeds["key"]), "u4"), np.zeros(self.shape.lanes, "u4")
-        training = self.loop.training_window(self.pieces, lanes.feeds, first)[0]
-        measuring = next(iter(self.loop.measuring_windows(lanes.feeds)))
-        return [
-            lambda: self._advance.prepare(self._common, lanes, training, state, first, count),
-            lambda: self._start.prepare(self._common, lanes, self.first_shapes),
-            lambda: self._measure.prepare(self._common, lanes, measuring, state),
-        ]
+        """Return the compilations that must precede a pack, the longest first."""
+        with self._clock.timing("compiling"), self._lock:
+            if not self._preparations:
+                common, lanes = self._common, self.lanes([run] * self.shape.lanes)
+                state = jax.eval_shape(self._traced_start, common, lanes, self.first_shapes)
+                first = np.zeros(len(lanes.feeds["key"]), "u4")
+                count = np.zeros(self.shape.lanes, "u4")
+                window = self.loop.training_window(self.pieces, lanes.feeds, first)[0]
+                chunk = next(iter(self.loop.measuring_windows(lanes.feeds)))
+                self.state_shapes = state
+                self._preparations = [
+                    self._advance.preparation(common, lanes, window, state, first, count),
+                    self._measure.preparation(common, lanes, chunk, state),
+                    self._start.preparation(common, lanes, self.first_shapes),
+                ]
+        return self._preparations
 
     def start(self, lanes: Lanes, leaves: State) -> State:
         """Return the first state."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -103,9 +104,9 @@ class Task:
             parameters=layout.elements,
         )
 
-    def refit(self, config: Config, *, seed: int = 0) -> Any:
-        """Train `config` and return its `FinalState`."""
-        return self.final(config, train_one(self, config, seed).state or [])
+    def refit(self, config: Config, *, seed: int = 0, checkpoints: Path | None = None) -> Any:
+        """Train `config` and return its `FinalState`. It resumes from a folder of `checkpoints`."""
+        return self.final(config, train_one(self, config, seed, checkpoints).state or [])
 
     def final(self, config: Config, state: State) -> Any:
         """Return the `FinalState` for a state that the engine kept."""
@@ -145,9 +146,9 @@ def check_direction(direction: str) -> str:
     return direction
 
 
-def train_one(task: Task, config: Config, seed: int) -> Outcome:
+def train_one(task: Task, config: Config, seed: int, checkpoints: Path | None) -> Outcome:
     """Train one config and keep its state, or raise with the reason that it failed."""
-    with Engine(task, seed=seed) as engine:
+    with Engine(task, seed=seed, checkpoints=checkpoints) as engine:
         [[outcome]] = engine.run([Job(config, keep=True)])
     if outcome.error is not None:
         raise JaxhpoError(f"Training {dict(config)} failed. {outcome.error}")

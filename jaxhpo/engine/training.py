@@ -94,7 +94,7 @@ def _first_state(
         sources += sources[:1] * (program.shape.lanes - len(runs))
         return [
             jnp.stack([fit(source[leaf], shape.shape[1:]) for source in sources])
-            for leaf, shape in enumerate(program.state_shapes(lanes))
+            for leaf, shape in enumerate(program.state_shapes)
         ]
     # Runs that differ only in the optimizer's numbers start from the same weights.
     twins: dict[Any, list[int]] = {}

@@ -62,8 +62,7 @@ class Workers:
         self._compilers.submit(lambda: stopped() or compile())
 
     def _prepare(self, program: Program, pack: Pack, stopped: Callable[[], bool]) -> None:
-        with self._clock.timing("compiling"):
-            longest, *others = program.preparations(pack.runs[0])
+        longest, *others = program.preparations(pack.runs[0])
         for preparation in others:
             self._ahead(preparation, stopped)
         longest()
@@ -90,6 +89,12 @@ class Workers:
         try:
             program = self._program(pack.shape, device)
             initialisers = [m and self._initialiser(m, device) for m in pack.initialisers]
+            # Wait for the compilations here, so that they count in no trial's seconds.
+            for prepare in program.preparations(pack.runs[0]):
+                prepare()
+            for initialiser, run in dict(zip(initialisers, pack.runs, strict=True)).items():
+                if initialiser:
+                    initialiser.prepare(run)
             with self._clock.timing("training"):
                 return train(pack, program, initialisers, checkpoint, stopped)
         except OSError:  # A full disk is no fault of a candidate.

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -207,13 +208,13 @@ class Supervised(Task):
             feed={"fold": fold, "batch_size": batch},
         )
 
-    def refit(self, config: Config, *, seed: int = 0) -> Final:
+    def refit(self, config: Config, *, seed: int = 0, checkpoints: Path | None = None) -> Final:
         """Train `config` on all rows but the test rows, and then score it on those, once."""
         rows, whole = self._split.fit, copy.copy(self)
         watched = np.random.default_rng(0).permutation(rows)[:_CURVE_ROWS]
         whole._use_folds([(rows, np.sort(watched))])
         whole.curve = True
-        outcome = train_one(whole, config, seed)
+        outcome = train_one(whole, config, seed, checkpoints)
         final = whole.final(config, outcome.state or [])
         final.history = {"duration": [mark for mark, _ in outcome.history], **outcome.curves}
         return final
