@@ -43,8 +43,9 @@ def cuckoo(
         flight:     x + alpha * Levy(beta) * (x - best) * N
         discovery:  x + U * (X[p] - X[p']), in the coordinates where U' > pa
 
-    With `variant="paper"`, alpha is 0.01, and a flight almost never changes an integer. In our
-    "repaired" variant alpha is 0.5, and one random coordinate, if discrete, always changes.
+    With `variant="paper"`, alpha is 0.01: a flight almost never changes an integer, and half of
+    the budget goes on such flights. In our "repaired" variant alpha is 1, the step is taken from
+    the best nest, and one random coordinate, if discrete, always differs from the nest's own.
     """
     cube = prepare(space, population, budget)
     flights, pa = Flights(cube, variant, alpha, beta), number("pa", pa, 0, 1)

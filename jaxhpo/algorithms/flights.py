@@ -16,7 +16,7 @@ class Flights:
     def __init__(self, cube: Cube, variant: str, alpha: float | None, beta: float) -> None:
         self._cube = cube
         self._repaired = one_of("variant", variant, "repaired", "paper") == "repaired"
-        default = 0.5 if self._repaired else 0.01
+        default = 1.0 if self._repaired else 0.01
         self.alpha = number("alpha", default if alpha is None else alpha)
         self._beta = beta = number("beta", beta, 0.3, 1.99)
         above = math.gamma(1 + beta) * math.sin(math.pi * beta / 2)
@@ -29,10 +29,10 @@ class Flights:
         return self._sigma * draws.normal(name, shape) * jnp.exp(divisor * (-1 / self._beta))
 
     def fly(self, draws: Draws, nests: Array, best: Array, alpha: Array | float) -> Array:
-        """Return x + alpha * L * (x - best) * N, clipped."""
+        """Return a step of alpha * L * (x - best) * N from each nest, or if repaired the best."""
         cube, noise = self._cube, draws.normal("noise", nests.shape)
         steps = alpha * self.levy(draws, "flight", nests.shape) * (nests - best) * noise
-        moved = (nests + steps).clip(0, 1)
+        moved = ((best if self._repaired else nests) + steps).clip(0, 1)
         if not (self._repaired and cube.discrete.any()):
             return moved
         # One random coordinate, if it is discrete and stayed in its cell, goes to the next one.

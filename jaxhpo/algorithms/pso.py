@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxhpo.algorithms.base import (
     Algorithm,
@@ -53,12 +53,18 @@ def pso(
 
     def ask(draws: Draws, state: PsoState) -> tuple[Array, PsoState]:
         leads = state.losses.argmin()
-        found = state.losses[leads] < jnp.inf
-        own = draws.uniform("cognitive", shape) * (state.bests - state.positions)
-        swarm = draws.uniform("social", shape) * (state.bests[leads] - state.positions)
-        velocities = inertia * state.velocities + cognitive * own + social * swarm
-        velocities = jnp.where(found, velocities.clip(-speed, speed), 0)
-        positions = jnp.where(found, state.positions + velocities, cube.start(draws, size))
+
+        def fly() -> tuple[Array, Array]:
+            own = draws.uniform("cognitive", shape) * (state.bests - state.positions)
+            swarm = draws.uniform("social", shape) * (state.bests[leads] - state.positions)
+            velocities = inertia * state.velocities + cognitive * own + social * swarm
+            velocities = velocities.clip(-speed, speed)
+            return state.positions + velocities, velocities
+
+        # A branch is much faster than a `where` here, which XLA computes once for each use.
+        positions, velocities = lax.cond(
+            state.losses[leads] < jnp.inf, fly, lambda: (cube.start(draws, size), state.velocities)
+        )
         return positions, state._replace(velocities=velocities)
 
     def tell(state: PsoState, positions: Array, losses: Array) -> PsoState:

@@ -38,6 +38,7 @@ def whale(
     budget: int,
     variant: str = "repaired",
     b: float | None = None,
+    margin: float = 0.03,
 ) -> Algorithm:
     """The whale optimisation algorithm (Mirjalili and Lewis, 2016).
 
@@ -49,8 +50,9 @@ def whale(
 
     The product C * target pulls the search towards coordinate zero. The variants are:
 
-    - "repaired", ours: the distance is C * |target - x|, which no shift of the space changes, and
-      A, C and l are drawn for each coordinate.
+    - "repaired", ours, run on [-1, 1]: the distance is C * (|target - x| + margin * (1 - t / T)),
+      which no shift of the space changes. The margin keeps the pod from collapsing early. A, C
+      and l are drawn for each coordinate.
     - "mirjalili", the authors' code, run on [-1, 1]: one A, C and l for each whale.
     - "paper", the code of "The Whale Optimization Algorithm Approach for Deep Neural Networks"
       (2021): Euclidean distances in raw coordinates (a discrete parameter counts 1, 2, ... and is
@@ -59,6 +61,7 @@ def whale(
     cube = prepare(space, population, budget)
     one_of("variant", variant, "repaired", "mirjalili", "paper")
     spiral = number("b", (0.5 if variant == "paper" else 1.0) if b is None else b, 0, 10)
+    margin = number("margin", margin)
     size = generation_size(population)
     shape = (size, cube.dimensions)
     generations = float(math.ceil(budget / size))
@@ -79,7 +82,10 @@ def whale(
             stranger = jnp.take_along_axis(pod, draws.below("stranger", shape, size), axis=0)
         length = _norm if variant == "paper" else jnp.abs
         target = jnp.where(length(reach) < 1, leader, stranger)
-        distance = length(scale * (target - pod) if variant == "repaired" else scale * target - pod)
+        if variant == "repaired":
+            distance = scale * (abs(target - pod) + margin * (1 - progress))
+        else:
+            distance = length(scale * target - pod)
         spiralled = leader + length(leader - pod) * jnp.exp(spiral * turn) * jnp.cos(
             math.tau * turn
         )

@@ -209,14 +209,15 @@ def levy(n, name, i, j):
     return 0.6965745 * n.normal(name, i, j, D) / divisor
 
 
-def flight(n, i, nest, best, alpha):
+def flight(n, i, nest, best, alpha, origin=None):
     return [
-        nest[j] + alpha * levy(n, "flight", i, j) * (nest[j] - best[j]) * n.normal("noise", i, j, D)
+        (origin or nest)[j]
+        + alpha * levy(n, "flight", i, j) * (nest[j] - best[j]) * n.normal("noise", i, j, D)
         for j in AXES
     ]
 
 
-@pytest.mark.parametrize(("variant", "alpha"), [("paper", 0.01), ("repaired", 0.5)])
+@pytest.mark.parametrize(("variant", "alpha"), [("paper", 0.01), ("repaired", 1)])
 def test_cuckoo(variant, alpha):
     size = 8
 
@@ -237,7 +238,8 @@ def test_cuckoo(variant, alpha):
         nests, losses = yield n.start(size)
         for flying in itertools.cycle([True, False]):
             best = nests[best_of(range(size), losses)]
-            flights = [flight(n, i, nests[i], best, alpha) for i in range(size)]
+            origin = best if variant == "repaired" else None
+            flights = [flight(n, i, nests[i], best, alpha, origin) for i in range(size)]
             moved, told = yield flights if flying else discovery(n, nests)
             for i in range(size):
                 if told[i] <= losses[i]:
@@ -324,7 +326,11 @@ def test_whale(variant):
                 math.tau * turn
             )
         target = leader[j] if abs(big_a) < 1 else pod[n.below(size, "stranger", i, j, D)][j]
-        gap = c * target - pod[i][j] if variant == "mirjalili" else c * (target - pod[i][j])
+        gap = (
+            c * target - pod[i][j]
+            if variant == "mirjalili"
+            else c * (abs(target - pod[i][j]) + 0.015 * a)
+        )
         return target - big_a * abs(gap)
 
     def oracle(n):
