@@ -46,25 +46,24 @@ class Dense(nnx.Module):
 
 
 class Images(nnx.Module):
-    """Three convolutions, pooled to a coarse grid that still says where things are."""
+    """Three strided convolutions, down to a coarse grid that still says where things are."""
 
     def __init__(self, config: Config, spec: hp.data.Spec, rngs: nnx.Rngs) -> None:
-        height, width, channels = (*spec.input_shape, 1)[:3]
+        sides, channels = spec.input_shape[:2], math.prod(spec.input_shape[2:])
         filters = config["filters"]
-        # A large image is first cut into patches, so that the cost does not follow its size.
-        patch = max(1, min(math.ceil(max(height, width) / 40), height // 4, width // 4))
-        kernel = (max(3, patch),) * 2
-        self.first = nnx.Conv(channels, filters, kernel, patch, rngs=rngs)
-        self.second = nnx.Conv(filters, 2 * filters, (3, 3), rngs=rngs)
-        self.third = nnx.Conv(2 * filters, 2 * filters, (3, 3), rngs=rngs)
+        # The first layer leaves at most 16 x 16 cells, so the rest costs the same for any image.
+        strides = [math.ceil(side / 16) for side in sides]
+        self.first = nnx.Conv(channels, filters, [s + 2 for s in strides], strides, rngs=rngs)
+        self.second = nnx.Conv(filters, 2 * filters, (3, 3), 2, rngs=rngs)
+        self.third = nnx.Conv(2 * filters, 2 * filters, (3, 3), 2, rngs=rngs)
         self.dropout = nnx.Dropout(config["dropout"], rngs=rngs)
-        cells = math.ceil(height / patch / 8) * math.ceil(width / patch / 8)
+        cells = math.prod(math.ceil(side / s / 4) for side, s in zip(sides, strides, strict=True))
         self.head = nnx.Linear(cells * 2 * filters, spec.outputs, rngs=rngs)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         x = _numbers(x).reshape(*x.shape[:3], -1)
         for convolution in self.first, self.second, self.third:
-            x = nnx.relu(nnx.max_pool(convolution(x), (2, 2), (2, 2), "SAME"))
+            x = nnx.relu(convolution(x))
         return self.head(self.dropout(x.reshape(len(x), -1)))
 
 
@@ -126,13 +125,13 @@ def study(dataset: hp.data.Dataset) -> dict[str, Any]:
         curve=True,
     )
     space = hp.Space(
-        lr=hp.Float(5e-4, 2e-2, log=True),
+        lr=hp.Float(3e-4 if build is dense else 1e-3, 2e-2, log=True),
         weight_decay=hp.Float(1e-3, 1.0, log=True),
         dropout=hp.Float(0.01, 0.5),
         epochs=hp.Int(math.ceil(epochs / (5 if build is dense else 2)), epochs, log=True),
         **sizes,
     )
-    budget = 40 if build is dense else 12
+    budget = 40 if build is dense else 16
     return {"task": task, "space": space, "budget": budget}
 
 
@@ -148,7 +147,7 @@ def _network(dataset: hp.data.Dataset) -> tuple[Callable[..., nnx.Module], dict[
     if len(shape) == 2 and shape[1] >= 8:  # A recording is seldom square, or made of bytes.
         pixels = shape[0] == shape[1] or dataset.take([0])[0].dtype == np.uint8
     if pixels and not per_step:
-        return images, {"filters": hp.Int(8, 24)}
+        return images, {"filters": hp.Int(8, 32, log=True)}
     if per_step or ids or len(shape) == 2:
         facts = {"ids": ids, "labels": per_step and "per_step"}
         fixed = {name: hp.Choice([value]) for name, value in facts.items() if value}
@@ -165,7 +164,7 @@ def _ids(dataset: hp.data.Dataset, per_step: bool) -> int | None:
     chunks = (dataset.take(part)[0] for part in np.array_split(rows, len(rows) // _CHUNK + 1))
     ranges = np.array([(chunk.min(axis=0), chunk.max(axis=0)) for chunk in chunks], np.int64)
     least, tops = ranges[:, 0].min(), ranges[:, 1].max(axis=0)
-    if least < 0 or tops.max() >= MAX_IDS:
+    if least < -1 or tops.max() >= MAX_IDS:  # -1 is a common padding.
         return None
     pixels_or_counts = tops.max() < 20 or tops.max() == 255
     shared = len(tops) >= 8 and np.quantile(tops, 0.25) > tops.max() / 2

@@ -30,17 +30,17 @@ def digits(data_dir: Path | None) -> dict[str, Any]:
         optimizer="adamw",
         schedule="cosine",
         batch_size=64,
-        epochs=30,
+        epochs=20,
         curve=True,
     )
     space = hp.Space(
-        lr=hp.Float(1e-3, 5e-2, log=True),
+        lr=hp.Float(2e-3, 3e-2, log=True),
         weight_decay=hp.Float(1e-3, 1.0, log=True),
-        width1=hp.Int(32, 256, log=True),
-        width2=hp.Int(16, 128, log=True),
-        dropout=hp.Float(0.05, 0.5),
+        width1=hp.Int(64, 256, log=True),
+        width2=hp.Int(24, 64, log=True),
+        dropout=hp.Float(0.01, 0.3),
     )
-    return {"task": task, "space": space, "budget": 48, "population": 12}
+    return {"task": task, "space": space, "budget": 40, "population": 10}
 
 
 STUDIES = {"digits": digits}

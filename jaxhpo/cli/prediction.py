@@ -7,8 +7,11 @@ from typing import Any, TextIO
 import pandas as pd
 
 from ..errors import InputError
+from ..report import facts
 from ..report.sheets import write_csv
-from ..study import load
+from ..space import Space
+from ..study import Placeholder, load
+from ..study.description import name_of
 from ..supervised.final import Final, load_model, read_description
 from . import layout, sources
 from .process import say
@@ -62,17 +65,23 @@ def _winner(folder: Path, study: str | None) -> Final:
     defined = sources.execute(file) if own else sources.keywords(study, {}, None)
     if (build := getattr(defined.get("task"), "build", defined.get("build"))) is None:
         raise InputError(f"{study} defines neither a Supervised `task` nor a `build`.")
+    lost = None in description["config"].values() and "space" in defined and saved != folder
+    return load_model(saved, build, config=_unstored(folder, defined["space"]) if lost else None)
+
+
+def _unstored(folder: Path, space: Space) -> dict[str, Any]:
+    """Return the winner's values that were stored only by position, such as functions."""
+    result = load(folder)
+    if facts.WINNER not in result.notes:
+        raise InputError(f"The study in {folder} is newer than its model. Run it to its end first.")
     config = {}
-    lost = [name for name, text in description["config"].items() if text is None]
-    if lost and "space" in defined and saved != folder:
-        # A function among a Choice is stored by its position, which the file's space can resolve.
-        best, parameters = load(folder).best.config, defined["space"].parameters
-        config = {
-            name: parameters[name].value(best[name].position)
-            for name in lost
-            if name in parameters and hasattr(best.get(name), "position")
-        }
-    return load_model(saved, build, config=config)
+    for name, stored in result.best.config.items():
+        if isinstance(stored, Placeholder):
+            values = getattr(space.parameters.get(name), "values", ())[stored.position :]
+            if not values or name_of(values[0]) != stored.name:
+                raise InputError(f"The values of {name!r} have changed since {stored} won.")
+            config[name] = values[0]
+    return config
 
 
 def _raw(final: Final, inputs: Sequence[Path]) -> list[Any]:

@@ -1,5 +1,6 @@
 """From what `jaxhpo run` is given to the keywords of `tune`."""
 
+import dataclasses
 import inspect
 import os
 import re
@@ -18,6 +19,10 @@ STUDIES, AUTOMATIC = "jaxhpo.studies", "jaxhpo.automatic"
 FILE_KEYWORDS = (
     *("task", "space", "budget", "algorithm", "population", "seed", "initial"),
     *("timeout", "callbacks", "repeats", "scheduler"),
+)
+_READER_KEYWORD = re.compile(
+    r"(?<= )(kind|classes|validation|test|groups|shuffle|ignore|categorical|decimal|dayfirst"
+    r"|encoding|sheet|size|scale|inputs)="
 )
 
 Recipe = Callable[[Path | None], dict[str, Any]]
@@ -126,13 +131,16 @@ def installed_build(stored: str) -> Callable[..., Any] | None:
 
 def _read(path: Path, reading: Mapping[str, Any]) -> data.Dataset:
     try:
-        return data.from_path(path, **reading)
+        dataset = data.from_path(path, **reading)
     except InputError as error:
-        # The readers' advice is worded for Python.
-        message = str(error).replace("Name the target column.", "Name the column: --target COLUMN.")
-        if advised := re.search(r"\b(?![xy]=)([a-z]+)=", message):
-            message += f"\nOn the command line, that is --read {advised[1]}=VALUE."
-        raise InputError(message) from error
+        raise InputError(_as_options(str(error))) from error
+    return dataclasses.replace(dataset, notes=tuple(map(_as_options, dataset.notes)))
+
+
+def _as_options(advice: str) -> str:
+    """Reword a reader's advice, which names Python keywords, for the command line."""
+    advice = advice.replace("Name the target column.", "Name a column with --target COLUMN.")
+    return _READER_KEYWORD.sub(r"--read \1=", advice.replace(" target=", " --target="))
 
 
 def _automatic(dataset: data.Dataset) -> dict[str, Any]:

@@ -32,7 +32,9 @@ def run(
     keywords = sources.keywords(source, reading, data_dir) | dict(given)
     if keywords.get("algorithm") != "grid":
         keywords.setdefault("budget", BUDGET)
-    about = facts.about(Path(source).resolve().name, getattr(keywords["task"], "data", None))
+    dataset, path = getattr(keywords["task"], "data", None), Path(source)
+    # A folder's own name may be "." or a version number.
+    about = facts.about(getattr(dataset, "name", source) if path.is_dir() else path.name, dataset)
     for line in [about["data"], *about["notes"]] if about["data"] else []:
         say(line)
 
@@ -42,19 +44,17 @@ def run(
         raise SystemExit(stop.code) from None  # Typer would give 130 after SIGTERM too.
     if jax.process_index():
         return  # The first host speaks for all.
-    result.attach(facts.ABOUT, about)
     try:
         final = result.refit()
+        if out and hasattr(final, "save"):
+            final.save(files["model"])
+        else:
+            files.pop("model", None)
+        result.attach(facts.ABOUT, about)
+        result.attach(facts.WINNER, facts.winner(final))
+        if out:
+            report.save(result, files["report"])
     except BaseException:
         say(f"Best config: {dict(result.best.config)}")  # Without --out it is nowhere else.
         raise
-    result.attach(facts.WINNER, facts.winner(final))
-    if not hasattr(final, "save"):
-        files.pop("model", None)
     terminal.print_result(result, stdout, top=0, as_json=as_json, files=files)
-    if out:
-        if "model" in files:
-            final.save(files["model"])
-        report.save(result, files["report"])
-        if not as_json:
-            terminal.print_facts({name.title(): str(f) for name, f in files.items()}, stdout)

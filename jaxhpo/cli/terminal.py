@@ -45,12 +45,12 @@ def print_result(
             )
     for rank, (reason, count) in enumerate(list(result.failures().items())[:3]):
         lines["Failed" + " " * rank] = f"{count:,} x {label(reason, 300)}"
-    print_facts(lines, stdout)
+    _print_facts(lines | {name.title(): str(file) for name, file in (files or {}).items()}, stdout)
     if top and leaders:
         _print_trials(result, leaders, stdout)
 
 
-def print_facts(lines: Mapping[str, str], stdout: TextIO) -> None:
+def _print_facts(lines: Mapping[str, str], stdout: TextIO) -> None:
     """Print a fact a line, unwrapped so that a config can be copied."""
     console = _console(stdout)
     for name, text in lines.items():

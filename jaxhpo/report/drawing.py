@@ -117,7 +117,7 @@ def dots(axes: Axes, x: Any, y: Any, **options: Any) -> None:
 
 def mark_best(axes: Axes, x: float, y: float, **options: Any) -> None:
     """Mark the best trial."""
-    axes.scatter([x], [y], s=130, marker="*", color=ORANGE, edgecolors="white", zorder=5, **options)
+    axes.scatter([x], [y], s=210, marker="*", color=ORANGE, edgecolors="white", zorder=5, **options)
 
 
 def legend(axes: Axes) -> None:

@@ -38,10 +38,10 @@ def listing(result: "Result", names: list[str]) -> Listing:
     rows = []
     for trial in trials:
         status = trial.status if trial.repeat_of is None else f"repeats {trial.repeat_of}"
-        cells = [_cell(trial.number), _cell(trial.score, 5), Cell(status), _cell(trial.round)]
+        cells = [_cell(trial.number), _cell(trial.score), Cell(status), _cell(trial.round)]
         cells += [_cell(trial.config[name]) if name in trial.config else Cell("") for name in names]
         cells += [_cell(trial.metrics.get(name, math.nan)) for name in metrics]
-        rows.append((trial.status, [*cells, _cell(trial.seconds, 2)]))
+        rows.append((trial.status, [*cells, _cell(trial.seconds, 3)]))
     headings = ["trial", result.metric, "status", "round", *names, *metrics, "seconds"]
     return Listing([label(heading, 30) for heading in headings], rows)
 
@@ -49,4 +49,13 @@ def listing(result: "Result", names: list[str]) -> Listing:
 def _cell(value: Any, digits: int = 4) -> Cell:
     if not isinstance(value, float):
         return Cell(label(value, 24))
-    return Cell("") if math.isnan(value) else Cell(number(value, digits), str(value))
+    return Cell("") if math.isnan(value) else Cell(_figures(value, digits), str(value))
+
+
+def _figures(value: float, digits: int) -> str:
+    """Trailing zeros stay, so that a column of fractions lines up."""
+    return (
+        number(value)
+        if value % 1 == 0 or abs(value) >= 1000
+        else f"{value:#.{digits}g}".rstrip(".")
+    )

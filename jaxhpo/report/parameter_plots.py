@@ -18,7 +18,7 @@ from .text import label
 if TYPE_CHECKING:
     from ..study import Result
 
-MAX_PANELS, MAX_AXES, MAX_BARS = 16, 10, 12
+MAX_PANELS, MAX_AXES, MAX_BARS = 20, 10, 12
 _LINES = 300
 
 
@@ -45,7 +45,7 @@ def _axes_of(result: "Result", names: Sequence[str] | None, most: int) -> dict[s
 
 @styled()
 def plot_parameters(result: "Result", *, names: Sequence[str] | None = None) -> Figure:
-    """Plot the score against each of `names`: by default all, or the 16 that matter most.
+    """Plot the score against each of `names`: by default all, or the 20 that matter most.
 
     Later trials are darker. A conditional parameter shows only the trials in which it was active.
     """
@@ -58,7 +58,7 @@ def plot_parameters(result: "Result", *, names: Sequence[str] | None = None) -> 
     active, best = space.active(codes), shown == ranking[0]
     colors = BLUES(0.3 + 0.6 * shown / max(1, shown.max()))
     colors[status != "complete"] = 0.7, 0.72, 0.75, 1
-    down = math.ceil(len(chosen) / 5) if len(chosen) <= 10 else math.ceil(len(chosen) / 4)
+    down = math.ceil(len(chosen) / 5)
     across = math.ceil(len(chosen) / down)
     figure, first = Figure(FULL, 0.3 + 2.3 * down), None
     for place, (name, axis) in enumerate(chosen.items()):
@@ -71,7 +71,7 @@ def plot_parameters(result: "Result", *, names: Sequence[str] | None = None) -> 
         axes.plot(x[lost], floor, "x", ms=4, color=RED, transform=axes.get_xaxis_transform())
         if (on & best).any():
             drawing.mark_best(axes, x[best][0], scores[best][0])
-        axes.set_xlabel(label(name, 30))
+        axes.set_title(label(name, 30), fontsize=9, fontweight="bold")
         axes.set_ylabel("" if place % across else label(result.metric, 30))
         axes.tick_params(labelleft=not place % across)
     drawing.scale_scores(figure.axes[0], scores, result)
@@ -104,7 +104,12 @@ def _horizontal(
 def _tick_codes(parameter: Parameter, most: int) -> np.ndarray:
     if parameter.size and parameter.size <= most:
         return np.arange(parameter.size, dtype=float)
-    return np.unique(parameter.decode(np.linspace(0, 1, 5)))
+    codes = np.unique(parameter.decode(np.linspace(0, 1, 5)))
+    if parameter.size is None:  # Its codes are its values, and round ones read better.
+        rounded = np.array([float(f"{code:.2g}") for code in codes])
+        near = abs(parameter.positions(rounded) - parameter.positions(codes)) < 0.03
+        codes[1:-1] = np.where(near, rounded, codes)[1:-1]
+    return codes
 
 
 @styled()
@@ -138,14 +143,15 @@ def plot_parallel(result: "Result", *, names: Sequence[str] | None = None) -> Fi
     shown = drawing.thinned(ranking, _LINES)[::-1]  # The best is drawn last, on top.
     codes, scores = result.codes[shown], result.columns()["score"][shown]
     heights = np.where(space.active(codes), space.positions(codes), -0.12)[:, [*chosen.values()]]
-    # Scores are placed by rank, so that the good ones do not all meet in one point.
+    # Scores are placed by rank, best on top, so that the good ones do not all meet in one point.
     levels, places = np.unique(scores, return_inverse=True)
     steps = np.linspace(0, 1, len(levels)) if len(levels) > 1 else np.array([0.5])
+    steps = steps if result.direction == "maximize" else 1 - steps
     heights = np.column_stack([heights, steps[places]])
     figure, x = Figure(FULL, 3.6), np.arange(len(chosen) + 1)
     axes, merit = figure.add_subplot(), np.linspace(1, 0, len(shown))[::-1]
     lines = np.stack(np.broadcast_arrays(x, heights), axis=-1)
-    colors = BLUES(0.2 + 0.7 * merit**3, alpha=0.35 + 0.45 * merit**3)
+    colors = BLUES(0.3 + 0.6 * merit**3, alpha=0.4 + 0.4 * merit**3)
     axes.add_collection(LineCollection(list(lines), colors=colors, linewidths=0.7 + 0.6 * merit**3))
     axes.plot(x, heights[-1], color=ORANGE, linewidth=2.4, marker="o", ms=5, zorder=2.6)
     for place, name in enumerate(chosen):

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from flax import nnx
-from jaxhpo_models import automatic
 from PIL import Image
 
 import jaxhpo as hp
 from jaxhpo.cli import sweep
+from jaxhpo_models import automatic
 
 QUICK = ("--algorithm", "random", "--budget", 1, "--out", "run", "--json")
 
@@ -105,6 +105,8 @@ def test_predict_runs_only_the_file_that_the_user_names(jaxhpo, no_report):
     assert not Path("ran").exists()
     predicted = predictions(jaxhpo("predict", "run", "new.npy", "--study", "own.py"))
     assert predicted["prediction"].tolist() == [False, True]
+    Path("own.py").write_text(OWN.replace("nnx.tanh", "nnx.relu, nnx.tanh"))
+    assert "have changed" in jaxhpo("predict", "run", "new.npy", "--study", "own.py").err
 
 
 RNG = np.random.default_rng(0)

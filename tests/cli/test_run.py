@@ -111,7 +111,7 @@ def test_digits_is_accurate(jaxhpo):
         ("\ndef f(:", ["run", "study.py"], "study.py, line 2: SyntaxError"),
         ("\n\nimport absent", ["run", "study.py"], "study.py, line 3: ModuleNotFoundError"),
         ("import jaxhpo as hp\nhp.Int(2, 1)", ["run", "study.py"], "line 2: Int(2, 1) is reversed"),
-        ("task = space = 1", ["run", "study.py"], "task"),
+        ("task = space = 1", ["run", "study.py"], "Expected an hp.Supervised"),
         (STUDY, ["run", "study.py", "--algorithm", "adam"], "is an optimizer"),
         (STUDY, ["run", "study.py", "--out", "rows.csv"], "rows.csv"),
     ],
