@@ -110,7 +110,7 @@ def kill_sweeps(kills: int, names: Sequence[str], seed: int) -> dict[str, int]:
             seconds[name] = run(name, Path(root, name))[1]
             expected[name] = finished(Path(root, name))
         for number, name in enumerate(itertools.cycle(names)):
-            folder, killed, before = Path(root, f"{name}-{number}"), True, {}
+            folder, killed, before = Path(root, f"{name}-{number}"), True, dict[int, object]()
             while killed:
                 kill = draw.uniform(0, 0.7 * seconds[name]), draw.choice(SIGNALS)
                 killed, _ = run(name, folder, kill if counts["kills"] < kills else None)

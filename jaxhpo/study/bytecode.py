@@ -50,42 +50,63 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
     ]
 
 
-def exact(code: CodeType, describe: Callable[[Any], str]) -> str:
-    """Return the instructions as text, which is comparable within one version of Python."""
-    steps = _instructions(code)
-    offsets = [step.offset for step in steps]
+class _Flow:
+    """A function's instructions as a graph, which unlike its jumps is the same for any layout."""
 
-    def landing(offset: int) -> int:
-        index = bisect.bisect_left(offsets, offset)
-        for _ in steps:  # An empty endless loop leaps to itself.
-            if steps[index].opname not in _LEAPS:
+    def __init__(self, code: CodeType) -> None:
+        self.steps = _instructions(code)
+        self._offsets = [step.offset for step in self.steps]
+        entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+        self.starts = [0, *dict.fromkeys(self._landing(entry.target) for entry in entries)]
+
+    def _landing(self, offset: int) -> int:
+        index = bisect.bisect_left(self._offsets, offset)
+        for _ in self.steps:  # An empty endless loop leaps to itself.
+            if self.steps[index].opname not in _LEAPS:
                 break
-            index = bisect.bisect_left(offsets, steps[index].argval)
+            index = bisect.bisect_left(self._offsets, self.steps[index].argval)
         return index
 
-    # Where the compiler puts its jumps depends on line breaks, so the flow is followed instead.
-    handlers = [landing(entry.target) for entry in dis.Bytecode(code).exception_entries]  # type: ignore[attr-defined]
-    todo, order, words = [*reversed(handlers), 0], dict[int, int](), []
-    arguments = code.co_argcount + code.co_kwonlyargcount
-    local = {name: number for number, name in enumerate(code.co_varnames[:arguments])}
+    def successors(self, index: int) -> list[int]:
+        """Return what may follow an instruction. After a test, the case that it holds is first."""
+        step = self.steps[index]
+        if step.opname in _ENDS | _LEAPS:
+            return []
+        following = self._landing(step.offset + 1)
+        if step.opcode not in dis.hasjrel:
+            return [following]
+        target, fails = self._landing(step.argval), "FALSE" in step.opname or "NOT" in step.opname
+        # Python 3.11 carries the value of `a and b` to the next test, whose answer is then known.
+        while step.opname.endswith("OR_POP") and self.steps[target].opname.endswith("OR_POP"):
+            target, again = self.successors(target)[fails], self.steps[target].opname
+            if again != step.opname:
+                break
+        return [following, target] if fails else [target, following]
+
+
+def exact(code: CodeType, describe: Callable[[Any], str]) -> str:
+    """Return the instructions as text, which is comparable within one version of Python."""
+    flow, order, words = _Flow(code), dict[int, int](), []
+    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    local = {name: number for number, name in enumerate(arguments)}
+    todo = flow.starts[::-1]
     while todo:
-        index = todo.pop()
-        if index in order:
+        if (index := todo.pop()) in order:
             words.append(f"goto {order[index]}")
             continue
-        order[index], step = len(order), steps[index]
-        argument = step.argval
+        order[index], step = len(order), flow.steps[index]
+        name, argument = "LOAD_ATTR" if step.opname in _ATTRIBUTES else step.opname, step.argval
         if step.opcode in dis.hasconst:
             inner = isinstance(argument, CodeType)
             argument = exact(argument, describe) if inner else describe(argument)
+        elif "_IF_" in name:
+            name, argument = "IF", "NONE" in name
         elif step.opcode in dis.hasjrel:
-            todo.append(landing(argument))
             argument = ""
         elif step.opcode in dis.haslocal:
             argument = local.setdefault(argument, len(local))
-        words.append(f"{'LOAD_ATTR' if step.opname in _ATTRIBUTES else step.opname} {argument}")
-        if step.opname not in _ENDS | _LEAPS:
-            todo.append(landing(step.offset + 1))
+        words.append(f"{name} {argument}")
+        todo += flow.successors(index)[::-1]
     return f"<{';'.join(words)}>"
 
 

@@ -75,7 +75,7 @@ def tune(
     _check_task(task)
     check_space(space)
     task.check(list(space.parameters))
-    repeats = whole_number("repeats", repeats, most=MAX_REPEATS)
+    seed, repeats = check_seed(seed), whole_number("repeats", repeats, most=MAX_REPEATS)
     if scheduler is not None:
         if not isinstance(scheduler, Scheduler):
             raise InputError(f"scheduler must be hp.Halving() or hp.PBT(), not {scheduler!r}.")
@@ -93,7 +93,8 @@ def tune(
         loop.vet = lambda codes: check_read(
             trainer.engine, probes(space, codes, seed), list(space.parameters), task.owned
         )
-        loop.result._retrainer = TaskRetrainer(task, loop.result.seed, repeats, trainer.states)
+        scratch = loop.scratch if loop.hosts.index == 0 else None
+        loop.result._retrainer = TaskRetrainer(task, seed, repeats, trainer.states, scratch)
         return trainer.evaluate
 
     return _unless_all_failed(_drive(start, objective, progress))

@@ -62,7 +62,7 @@ def data_frame(table: Table, space: Space) -> "pd.DataFrame":
     frame: dict[str, Any] = dict(columns(table))
     frame["repeat_of"] = nullable(frame["repeat_of"], frame["repeat_of"] != OWN)
     frame["error"] = np.full(len(table), None)
-    for number in np.flatnonzero(table.rows["status"] == FAILED):
+    for number in np.flatnonzero(table.rows["status"] == FAILED).tolist():
         frame["error"][number] = table.details_of(number).error
     codes = table.rows["code"]
     values = zip(space.columns(codes).items(), space.active(codes).T, strict=True)

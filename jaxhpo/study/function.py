@@ -23,7 +23,14 @@ def takes(function: Callable[..., Any], count: int) -> bool:
         inspect.signature(function).bind(*[None] * count)
     except TypeError:
         return False
+    except ValueError:  # Some built-in functions do not say.
+        pass
     return True
+
+
+def _wants_key(function: Callable[..., Any]) -> bool:
+    """Return whether an optional second argument is the key, and not an option of its own."""
+    return list(inspect.signature(function).parameters)[1:2] == ["key"]
 
 
 def _traced_type(parameter: Parameter) -> type | None:
@@ -52,8 +59,7 @@ class FunctionObjective:
     def __init__(self, function: Callable[..., Any], space: Space) -> None:
         if not callable(function) or not (takes(function, 1) or takes(function, 2)):
             raise InputError(f"Expected a function f(config) or f(config, key), not {function!r}.")
-        second = list(inspect.signature(function).parameters)[1:2]
-        self._keyed = not takes(function, 1) or (second == ["key"] and takes(function, 2))
+        self._keyed = takes(function, 2) and (not takes(function, 1) or _wants_key(function))
         self._function, self._space = function, space
         self._types = {name: _traced_type(p) for name, p in space.parameters.items()}
         self._plain = np.array([kind is None for kind in self._types.values()])

@@ -32,7 +32,8 @@ class Hosts:
     """
 
     def __init__(self, *, alone: bool = False) -> None:
-        self.index, self.count = (0, 1) if alone else (jax.process_index(), jax.process_count())
+        self.index: int = 0 if alone else jax.process_index()
+        self.count: int = 1 if alone else jax.process_count()
         self._courier = ThreadPoolExecutor(1, "jaxhpo-hosts")
         self._leaving: list[Any] | None = None
         self._ended = False

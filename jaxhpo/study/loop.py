@@ -77,36 +77,37 @@ class Loop:
         self._cursor: Any = None
         self._writer = folder and folder.writer
         self._unwritten: dict[str, str | bytes] = {}
-        if folder is not None:
-            self._resume(description, folder)
+        unannounced = folder is not None and self._resume(description, folder)
         self._begun = self.table.round(self.table.rounds - 1).start
-        self._announced = self._begun if len(self.waiting()) else len(self.table)
+        self._announced = self._begun if unannounced or len(self.waiting()) else len(self.table)
 
-    def _resume(self, description: Description, folder: Folder) -> None:
+    def _resume(self, description: Description, folder: Folder) -> bool:
+        """Take over what is stored. Return whether the callbacks have yet to see the last round."""
         # A name of its own keeps a new study away from the checkpoints of a deleted one.
-        entries: dict[str, Any] = {"folder": f"scratch-{uuid.uuid4().hex[:12]}", "notes": "{}"}
+        entries: dict[str, Any] = {"id": uuid.uuid4().hex[:12], "notes": "{}", "announce": "no"}
         if folder.stored is not None:
             entries = folder.stored.entries
             self.table.apply(folder.stored.trials)
             self._cursor = self._source.restore(entries["cursor"], self.table)
             self.result.timings = json.loads(entries["timings"])
-        self._unwritten = {"folder": entries["folder"], "description": description.text()}
-        self._unwritten |= {"identity": folder.identity.text(), "notes": entries["notes"]}
-        name, notes = entries["folder"], entries["notes"]
-        if self.hosts.count > 1:
-            name, notes, rows, details = self.hosts.lead(
-                lambda: [
-                    name,
-                    notes,
-                    self.table.rows.tobytes(),
-                    [*map(list, self.table.details.items())],
-                ]
-            )
-            if self.hosts.index:
-                rows = np.frombuffer(rows, self.table.rows.dtype)
-                self.table.apply(Batch(np.arange(len(rows)), rows, dict(details)))
-        self.scratch, self.result.notes = folder.path / Path(name).name, json.loads(notes)
+        name, notes = self.hosts.lead(lambda: [entries["id"], entries["notes"]])
+        self._unwritten = {"id": name, "description": description.text()}
+        self._unwritten["identity"] = folder.identity.text()
+        self.scratch = folder.path / f"scratch-{Path(name).name}"
+        self.result.notes = json.loads(notes)
         self.result._writer, self.result._writes = self._writer, self.hosts.index == 0
+        if self.hosts.count > 1:
+            self._share_table()
+        return entries["announce"] == "yes"
+
+    def _share_table(self) -> None:
+        def contents() -> list[Any]:
+            return [self.table.rows.tobytes(), list(map(list, self.table.details.items()))]
+
+        data, details = self.hosts.lead(contents)
+        if self.hosts.index:
+            rows = np.frombuffer(data, self.table.rows.dtype)
+            self.table.apply(Batch(np.arange(len(rows)), rows, dict(details)))
 
     def close(self) -> None:
         """Let another writer have the folder."""
@@ -127,7 +128,7 @@ class Loop:
             if decision is None:
                 return np.empty(0, np.int64)
             if decision and self.hosts.index:
-                self._begin(*decision)
+                self._begin(decision[0], decision[1])
             if len(waiting := self.waiting()):
                 return waiting
 
@@ -153,7 +154,8 @@ class Loop:
     def _begin(
         self, codes: np.ndarray, sources: np.ndarray, entries: Mapping[str, bytes] | None = None
     ) -> None:
-        start, rows = len(self.table), np.zeros(len(codes), self.table.rows.dtype)
+        start = len(self.table)
+        rows: np.ndarray = np.zeros(len(codes), self.table.rows.dtype)
         rows["code"], rows["source"], rows["round"] = codes, sources, self.table.rounds
         rows["score"] = np.nan
         known = (sources != OWN) & (sources < start)
@@ -193,6 +195,7 @@ class Loop:
         if self._writer is not None:
             # Notes describe the study as it stood, so they go when it changes.
             always = {"timings": json.dumps(self.result.timings), "notes": "{}"}
+            always["announce"] = "yes" if self._callbacks else "no"
             self._writer.write({**self._unwritten, **always, **(entries or {})}, batch)
             self._unwritten = {}
         self.table.apply(batch)
@@ -205,6 +208,8 @@ class Loop:
             self._announced = len(self.table)
             answers = [callback(self.result, trials) for callback in self._callbacks]
             self._stopped |= any(answer is True or answer is np.True_ for answer in answers)
+            if self._writer is not None:
+                self._writer.write({"announce": "no"})
 
     def run(self, evaluate: Callable[[np.ndarray], None], *, progress: bool) -> None:
         """Run to the end. `evaluate` records results for the trials that it is given."""

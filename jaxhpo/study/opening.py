@@ -87,7 +87,7 @@ def open_loop(space: Space, options: Options, goal: Goal, hosts: Hosts) -> Loop:
         if place is not None or hosts.count > 1:
             # A factory from hp.algorithms is the same as its name.
             named = next((n for n, factory in FACTORIES.items() if factory is algorithm), algorithm)
-            settings = {"direction": direction, "algorithm": named, "seed": seed}
+            settings: dict[str, object] = {"direction": direction, "algorithm": named, "seed": seed}
             settings |= {"population": rule.population, "initial": [dict(c) for c in initial]}
             identity = _identity(space, {**settings, "scheduler": scheduler, **goal.settings})
             leader = Identity.parse(hosts.lead(identity.text))

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ..engine import Engine, Job, Outcome, Task
@@ -20,10 +21,14 @@ class TaskRetrainer:
     seed: int
     repeats: int
     states: States
+    scratch: Path | None
+    """Where a long refit may save its progress."""
 
     def refit(self, trial: Trial) -> Any:
         if not trial.schedule:
-            return self.task.refit(trial.config, seed=self.seed)
+            # Each trial has its own folder, since an extended study may have another winner.
+            folder = self.scratch / f"refit-{trial.number}" if self.scratch else None
+            return self.task.refit(trial.config, seed=self.seed, checkpoints=folder)
         if self.states.has(label := winner_label(trial.number)):
             return self.task.final(trial.config, self.states.get(label, [trial.number])[0])
         [outcome] = self._train([trial], range(1), keep=True)

@@ -163,8 +163,8 @@ class Search:
         ):
             return None
         state = self._tell(table, last) if last else rule.init(_key(self._seed, np.uint32(0)))
-        positions, state = rule.ask(_key(self._seed, np.uint32(asks + 1)), state)
-        positions = np.array(positions)
+        on_device, state = rule.ask(_key(self._seed, np.uint32(asks + 1)), state)
+        positions = np.array(on_device)
         codes = space.decode(positions)
 
         def swap(slots: np.ndarray, given: np.ndarray) -> None:
@@ -191,7 +191,9 @@ class Search:
     def _fresh(self, count: int, taken: np.ndarray, asks: int) -> np.ndarray:
         """Return up to `count` random allowed codes, and for a distinct rule only new ones."""
         found = taken
-        for codes in _draws(self._space, 2 * count + 16, np.random.default_rng([self._seed, asks])):
+        for codes in _draws(
+            self._space, 2 * count + 16, np.random.default_rng([int(self._seed), asks])
+        ):
             if self._distinct:
                 new = self._memory.sources(np.concatenate([found, codes]))[len(found) :] == OWN
                 codes = codes[new]

@@ -8,7 +8,7 @@ import weakref
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import filelock
 import numpy as np
@@ -36,6 +36,7 @@ CREATE TABLE trials (
 );
 COMMIT;
 """
+_ENTRIES = {"id", "description", "identity", "cursor", "timings", "notes", "announce"}
 _COLUMNS = ("round", "source", "status", "tier", "score", "seconds")
 
 Entries = Mapping[str, str | bytes]
@@ -45,7 +46,7 @@ class Stored(NamedTuple):
     """All that a study's file holds."""
 
     description: Description
-    entries: dict[str, str | bytes]
+    entries: dict[str, Any]
     trials: Batch
 
 
@@ -220,7 +221,7 @@ def _parse(connection: sqlite3.Connection, file: Path) -> Stored:
         if _checksum(value) != checksum:
             raise ValueError(f"its {name} does not match its checksum")
         entries[name] = value
-    if missing := {"description", "identity", "cursor", "folder", "timings", "notes"} - {*entries}:
+    if missing := _ENTRIES - entries.keys():
         raise ValueError(f"it has no {min(missing)}")
     description = Description.parse(entries["description"])
     count = int(str(ask("SELECT count(*) FROM trials")))
@@ -230,7 +231,7 @@ def _parse(connection: sqlite3.Connection, file: Path) -> Stored:
 
 def _parse_trials(connection: sqlite3.Connection, rows: np.ndarray) -> Batch:
     found = connection.execute("SELECT * FROM trials ORDER BY number")
-    all_details = {}
+    all_details: dict[int, str] = {}
     for start in range(0, len(rows), _CHUNK):
         part = rows[start : start + _CHUNK]
         numbers, *columns, codes, details, checksums = zip(*found.fetchmany(_CHUNK), strict=True)

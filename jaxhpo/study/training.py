@@ -1,5 +1,6 @@
 """A task as the objective: each round goes to the engine, in one stage or in a scheduler's many."""
 
+import contextlib
 import math
 import shutil
 import threading
@@ -34,17 +35,22 @@ class Trainer:
     ) -> None:
         self.loop, self.scheduler, self.seeds = loop, scheduler, range(repeats)
         scratch, leads = loop.scratch, loop.hosts.index == 0
-        self._checkpoints = scratch and scratch / "checkpoints"
-        self.engine = Engine(task, seed=loop.result.seed, checkpoints=self._checkpoints)
+        checkpoints = scratch / "checkpoints" if scratch else None
+        self.engine = Engine(task, seed=loop.result.seed, checkpoints=checkpoints)
         self.states = States(scratch / "states" if scratch and leads else None)
         self.horizon = 0
         self._played, self._counted = 0, self.engine.timings
 
     def close(self) -> None:
-        """Free the engine, and delete the checkpoints unless a trial still needs them."""
+        """Free the engine, and delete what is on disk for trials that have all finished."""
         self.engine.close()
-        if self._checkpoints and not len(self.loop.waiting()):
-            shutil.rmtree(self._checkpoints, ignore_errors=True)
+        if (scratch := self.loop.scratch) and not len(self.loop.waiting()):
+            shutil.rmtree(scratch / "checkpoints", ignore_errors=True)
+            if self.loop.hosts.index == 0:
+                self.drop_states()
+                for folder in (scratch / "states", scratch):
+                    with contextlib.suppress(OSError):  # Only if it is empty.
+                        folder.rmdir()
 
     def evaluate(self, _: np.ndarray) -> None:
         """Train the latest round.

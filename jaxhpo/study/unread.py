@@ -11,8 +11,8 @@ from ..errors import InputError, suggestion
 from ..space import Config, Space
 
 _RANDOM_PROBES = 32
-_LEVELS = 16
-"""An ordered parameter is probed at this many values at most, its ends among them."""
+_ORDERED_LEVELS, _CHOICES = 16, 1000
+"""A parameter with more values than this is probed at its ends only."""
 
 _ALIASES = {
     "learningrate": "lr",
@@ -35,8 +35,8 @@ def probes(space: Space, first: np.ndarray, seed: int) -> Iterator[Config]:
     codes = space.decode(points)
     yield from space.configs(codes[space.allowed(codes)])
     for name, parameter in space.parameters.items():
-        count = parameter.size or 2
-        if parameter.ordered and (parameter.size is None or count > _LEVELS):
+        count = parameter.size
+        if count is None or count > (_ORDERED_LEVELS if parameter.ordered else _CHOICES):
             levels = parameter.decode(np.array([0.0, 1.0]))
         else:
             levels = np.arange(count)
