@@ -40,7 +40,7 @@ def step_cost(candidate: Candidate, sizes: np.ndarray) -> fusion.Cost:
     """Return the cost of one step of this structure, at each of the padded `sizes` (..., slots)."""
     parts = _by_piece(candidate, sizes)
     costs = [candidate.pieces[name].cost(parts[name]) for name in candidate.loop.stepped]
-    return fusion.Cost(*(sum(terms) for terms in zip(*costs, strict=True)))
+    return fusion.Cost(*np.sum(costs, axis=0))
 
 
 def lane_bytes(candidate: Candidate, sizes: np.ndarray) -> float:
@@ -106,7 +106,7 @@ class Family:
         for run in runs:
             key = run.candidate.traces
             if key not in current:
-                current[key] = self._demands.pop(key, None) or _Demand(run.candidate)
+                current[key] = self._demands.pop(key, _Demand(run.candidate))
                 for bucket in self._buckets:
                     current[key].offer(bucket)
             current[key].steps += run.steps

@@ -218,7 +218,8 @@ def _own_jobs(
 ) -> set[int]:
     """Deal the packs to the least busy hosts. A job goes to the host of its first pack."""
     host, hosts = share
-    loads, owners = np.zeros(hosts), {}
+    loads = np.zeros(hosts)
+    owners: dict[int, int] = {}
     for pack in packs:
         jobs = [index for run in pack.runs for index in run.jobs]
         # A pack follows its jobs where it can, so that few packs run on two hosts.

@@ -125,7 +125,7 @@ class Planner:
             return busy + (0 if shape in known else backend.compile_seconds(len(bucket.sizes)))
 
         room = backend.memory / 2 / backend.threads / max(bucket.lane_bytes, 1)
-        most = max(1, int(min(room, backend.cache / max(bucket.cost.bytes, 1))))
+        most = max(1, int(min(room, backend.cache / max(float(bucket.cost.bytes), 1))))
         if bucket.cost.conv_flops and not backend.batches_convolutions:
             most = 1
         known = self._shapes[bucket] = self._shapes.pop(bucket, [])

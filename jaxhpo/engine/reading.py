@@ -51,7 +51,7 @@ class Recorder(Mapping[str, Any]):
         return repr(dict(self))
 
 
-def token(value: Any) -> Hashable:
+def token(value: Any) -> Any:
     """Return a key that tells apart even the values that compare equal, like 1, 1.0 and True."""
     if value is None or isinstance(value, int | float | complex | str | bytes):
         return type(value), repr(value)

@@ -88,7 +88,7 @@ class Workers:
             return False
         try:
             program = self._program(pack.shape, device)
-            initialisers = [m and self._initialiser(m, device) for m in pack.initialisers]
+            initialisers = [self._initialiser(m, device) if m else None for m in pack.initialisers]
             # Wait for the compilations here, so that they count in no trial's seconds.
             for prepare in program.preparations(pack.runs[0]):
                 prepare()

@@ -119,8 +119,8 @@ class Final:
         self.test_score = self.test_metrics[self.metric]
         self.baseline = scoring.finish(measured["guess"])[self.metric]
         if pairs and outputs <= 1000:
-            counts = np.bincount(np.concatenate(pairs), minlength=outputs**2)
-            self.confusion = counts.reshape(outputs, outputs)
+            cells = np.bincount(np.concatenate(pairs), minlength=outputs**2)
+            self.confusion = cells.reshape(outputs, outputs)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write weights, config and preprocessing to a folder, replacing only a saved model."""
@@ -136,7 +136,7 @@ class Final:
             "build": f"{self._build.__module__}:{getattr(self._build, '__qualname__', '')}",
             "config": {name: _literal(value) for name, value in self.config.items()},
             "encoding": self.encoding.to_json(),
-            "stats": skeleton.unflatten(range(len(stats))),
+            "stats": jax.tree.unflatten(skeleton, range(len(stats))),
             "confusion": None if self.confusion is None else self.confusion.tolist(),
         } | {name: getattr(self, name) for name in _FIGURES}
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -65,7 +65,7 @@ class SupervisedLoop(Loop):
             updated = lane.pieces["update"](*weights, *slots, *gradients)
         else:
             rule = self.optimizer.at(lane.numbers, index)
-            structure = jax.tree.structure(jax.eval_shape(rule.init, weights))
+            structure: Any = jax.tree.structure(jax.eval_shape(rule.init, weights))
             changes, after = rule.update(gradients, structure.unflatten(slots), weights)
             updated = jax.tree.leaves((optax.apply_updates(weights, changes), after))
         return updated[: self.trained] + results[self.trained :] + updated[self.trained :]

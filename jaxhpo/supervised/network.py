@@ -17,14 +17,14 @@ Build = Callable[[Mapping[str, Any], Spec, nnx.Rngs], Any]
 
 
 @cache
-def _keywords(module: type) -> Mapping[str, inspect.Parameter]:
+def _keywords(module: Any) -> Mapping[str, inspect.Parameter]:
     return inspect.signature(module.__call__).parameters
 
 
-def _mode(module: Any, train: bool) -> dict[str, bool]:
+def _mode(module: Any, train: bool) -> dict[str, Any]:
     """Return the keywords by which this module's `__call__` learns whether it is training."""
     spellings = {"train": train, "training": train, "deterministic": not train}
-    return {name: value for name, value in spellings.items() if name in _keywords(type(module))}
+    return {name: value for name, value in spellings.items() if name in _keywords(module.__class__)}
 
 
 def _nodes(variables: Any) -> list[Any]:
@@ -54,7 +54,7 @@ def _draw(key: jax.Array, count: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _rngs(key: Any) -> nnx.Rngs:
-    rngs = nnx.Rngs()
+    rngs: Any = nnx.Rngs()
     rngs.default = _Stream(key, tag="default")
     return rngs
 
@@ -74,7 +74,7 @@ class _Nnx:
     def call(self, variables: Any, x: Any, key: jax.Array | None) -> tuple[Any, Any]:
         model = self.model(variables, key is not None)
         options: dict[str, Any] = _mode(model, key is not None)
-        if (rngs := _keywords(type(model)).get("rngs")) and (
+        if (rngs := _keywords(model.__class__).get("rngs")) and (
             # Streams from the call would override those that `build` gave to the layers.
             rngs.default is rngs.empty or not any(map(_is_stream, _nodes(variables)))
         ):
@@ -141,6 +141,7 @@ class Network:
     ) -> tuple["Network", list[Any]]:
         """Call the user's `build`. Return the network, and its trained then carried leaves."""
         model = build(config, spec, _rngs(as_key(key)))
+        variables: Any
         if isinstance(model, nnx.Module):
             graph, variables = nnx.split(model)
             network = cls(_Nnx(graph, frozen), variables, spec, frozen)

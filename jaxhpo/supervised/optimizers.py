@@ -41,7 +41,8 @@ _BELOW = {"lr": math.inf, "weight_decay": math.inf, "momentum": 1.0, "rho": 1.0}
 
 def check_number(name: str, value: Any) -> float:
     """Return an optimizer's number as a float, or raise if it is out of its range."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= value < math.inf:
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not real or not 0 <= value < math.inf:
         raise InputError(f"{name} must be a finite number of at least 0, not {value!r}.")
     if value > _BELOW[name]:
         raise InputError(f"{name} must be at most {_BELOW[name]:g}, not {value!r}.")

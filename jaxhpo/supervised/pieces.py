@@ -70,18 +70,17 @@ def trace_model(
 
 def trace_chain(
     config: Mapping[str, Any],
+    chain: Chain,
     steps: int,
     weights: tuple[jax.ShapeDtypeStruct, ...],
     paths: tuple[tuple[Any, ...], ...],
-    *,
-    chain: Chain,
 ) -> dict[str, fusion.Trace]:
     """Trace a user's optax chain, which sees the trained `weights` in dicts nested by `paths`."""
     rule = chain(config, steps)
     if not (hasattr(rule, "init") and hasattr(rule, "update")):
         raise InputError(f"optimizer(config, steps) must return an optax rule, not {rule!r}.")
     layout: Layout
-    tree = jax.tree.structure(unflatten_dict(dict.fromkeys(paths, 0)))
+    tree: Any = jax.tree.structure(unflatten_dict(dict.fromkeys(paths, 0)))
     if tree.num_leaves != len(weights):  # A parameter that holds several arrays.
         tree = jax.tree.structure(list(weights))
 

@@ -83,11 +83,12 @@ class Scoring:
     ) -> None:
         self._encoding, kind = encoding, encoding.spec.kind
         self._classes = kind == "classes"
-        if not callable(loss) and (loss := loss or next(iter(LOSSES[kind]))) not in LOSSES[kind]:
+        loss = loss or next(iter(LOSSES[kind]))
+        if not callable(loss) and loss not in LOSSES[kind]:
             raise unknown(f"loss for {kind}", loss, LOSSES[kind])
         self._loss = loss if callable(loss) else LOSSES[kind][loss]
         self.metrics: dict[str, Metric | None] = {}
-        entries = [(None, metric or next(iter(METRICS[kind])))]
+        entries: list[tuple[Any, Any]] = [(None, metric or next(iter(METRICS[kind])))]
         entries += others.items() if isinstance(others, Mapping) else [(None, m) for m in others]
         for label, entry in entries:
             if not callable(entry) and entry not in METRICS[kind]:
@@ -131,7 +132,7 @@ class Scoring:
                         f"{outputs.shape} and y of shape {y.shape}, but it raised {error!r}."
                     ) from error
 
-    def counted(self, y: jax.Array, rows: jax.Array) -> jax.Array:
+    def counted(self, y: Any, rows: Any) -> Any:
         """Return which labels count: those in the counted `rows` that are not masked."""
         if not self._classes:
             return rows

@@ -97,7 +97,8 @@ class Supervised(Task):
                 f"not be a {type(data).__name__}."
             )
         given = lr, momentum, rho, weight_decay, optimizer, schedule, batch_size, epochs, steps
-        self._fixed = {n: v for n, v in zip(self.owned, given, strict=True) if v is not None}
+        named = zip(self.owned, given, strict=True)
+        self._fixed: dict[str, Any] = {name: value for name, value in named if value is not None}
         _check_fixed(self._fixed)
         self.build, self.data, self.curve, self._stream = build, data, curve, stream
         self._frozen = (frozen,) if isinstance(frozen, str) else tuple(frozen)
@@ -119,7 +120,7 @@ class Supervised(Task):
             "class_weights": class_weights,
             "frozen": self._frozen,
         }
-        self._chains = ReadCache(partial(trace_chain, chain=self._fixed.get("optimizer")))
+        self._chains = ReadCache(trace_chain)
         self._use_folds(self._split.folds)
         self._scoring.try_out(data.labels(self._split.folds[0][1]))
         _check_augment(augment, data)
@@ -188,10 +189,10 @@ class Supervised(Task):
             raise InputError("Give the duration as epochs or as steps, not as both.")
         model = self._models(config, batch)
         network, pieces = model.network, {"gradient": model.gradient, "predict": model.predict}
-        if callable(self._fixed.get("optimizer")):
-            optimizer, numbers = None, {}
+        if callable(chain := self._fixed.get("optimizer")):
+            optimizer, numbers = None, dict[str, float]()
             weights = tuple(network.shapes(network.trained))
-            pieces |= self._chains(config, duration * unit, weights, network.trained_paths)
+            pieces |= self._chains(config, chain, duration * unit, weights, network.trained_paths)
             slots: Any = tuple(pieces["begin"].outputs)
         else:
             optimizer, numbers = NamedOptimizer.read(setting, duration * unit)

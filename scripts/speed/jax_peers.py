@@ -74,7 +74,9 @@ def vmap(case: Case) -> Report:
     trainer, configs = Trainer(case), case.configs
     stack, compiling = configs if case.gpu else configs[:16], []
     jax.monitoring.register_event_duration_secs_listener(
-        lambda event, seconds, **_: compiling.append(seconds * ("backend_compile" in event))
+        lambda event, duration_secs, **_: compiling.append(
+            duration_secs * ("backend_compile" in event)
+        )
     )
     start = time.perf_counter()
     scores = trainer.sweep(configs[0], [config["lr"] for config in stack])
