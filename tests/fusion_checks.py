@@ -23,6 +23,14 @@ def integers(high, *shape, low=0):
     return np.random.default_rng([high, *shape]).integers(low, high, shape).astype(np.int32)
 
 
+def with_gradient(function):
+    def both(*args):
+        result, pull = jax.vjp(function, *args)
+        return result, pull(jax.tree.map(jnp.cos, result))
+
+    return both
+
+
 def is_key(x):
     return jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
 

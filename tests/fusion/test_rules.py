@@ -4,21 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from fusion_checks import check, integers, normal
+from fusion_checks import check, integers, normal, with_gradient
 from jax import lax
 
 from jaxhpo.fusion import lowering
 
 # Rows and columns: one of each, equal ones, and more of either.
 SHAPES = [(3, 5), (1, 4), (6, 1), (4, 4)]
-
-
-def with_gradient(function):
-    def both(*args):
-        result, pull = jax.vjp(function, *args)
-        return result, pull(jax.tree.map(jnp.cos, result))
-
-    return both
 
 
 def reductions(x):
