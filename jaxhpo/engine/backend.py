@@ -83,7 +83,7 @@ def cpu_backend(devices: int, local: int, cores: int) -> Backend:
         threads=max(1, cores // local),
         workers=max(devices, cores),
         memory=psutil.virtual_memory().total // local,
-        cache=4e6,  # More lanes than fit in the cache are slower than one after another.
+        cache=6e5,  # More lanes than fit in the cache are slower than one after another.
         batches_convolutions=False,
         launch=5e-7,
         flop=1 / 70e9,

@@ -1,7 +1,9 @@
 """Which parameters a function reads, and a cache keyed by just those."""
 
+import gc
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 from ..errors import suggestion
@@ -62,6 +64,18 @@ def token(value: Any) -> Any:
     return id(value)
 
 
+@contextmanager
+def _no_collections() -> Iterator[None]:
+    """Tracing makes so many short-lived objects that Python would scan the whole heap for them."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
 class ReadCache(Generic[T]):
     """Results of `make(config, *arguments)`, shared by configs that agree on all that it read."""
 
@@ -85,7 +99,8 @@ class ReadCache(Generic[T]):
         if found is None:
             # The entry holds the recorder and so the config, which keeps the ids in its key unique.
             recorder = Recorder(plain)
-            result = self._make(recorder, *arguments)
+            with _no_collections():
+                result = self._make(recorder, *arguments)
             pattern = tuple(sorted(recorder.names)), recorder.listed
             self._patterns[pattern] = None
             found = key(*pattern)
