@@ -1,10 +1,8 @@
 """Jobs in, outcomes out."""
 
-import queue
 import threading
 import time
 from collections.abc import Collection, Generator, Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -14,8 +12,8 @@ from ..errors import InputError
 from .backend import local_backend
 from .buckets import lane_bytes, size_vector
 from .candidate import Candidate
-from .checkpoints import Checkpoint
 from .clock import Clock
+from .flights import Flights, own_jobs
 from .jobs import Job, Outcome, describe
 from .planner import Pack, Planner
 from .reading import Recorder, token
@@ -112,52 +110,23 @@ class Engine:
             stop: Setting it, from any thread, acts like the deadline.
         """
         self._workers.keep_only(self._planner.kept())
-        halt, finished = threading.Event(), queue.SimpleQueue[Future[bool]]()
-        flying: dict[Future[bool], tuple[Pack, Mapping[int, Order], Checkpoint]] = {}
-        missing: dict[int, int] = {}
-        call = self._calls, self._seed, share[0]
-        loads = np.zeros(len(self._workers.devices))
+        halt = threading.Event()
 
         def stopped() -> bool:
             late = deadline is not None and time.monotonic() >= deadline
             return late or halt.is_set() or (stop is not None and stop.is_set())
 
-        def collect(*, wait: bool) -> Iterator[list[Outcome]]:
-            while flying and (wait or not finished.empty()):
-                futures = [finished.get()]
-                futures += [finished.get() for _ in range(finished.qsize())]
-                landed = {future: flying.pop(future) for future in futures}
-                done = [entry for future, entry in landed.items() if future.result()]
-                outcomes = []
-                for pack, orders, _ in done:
-                    for index in (i for run in pack.runs for i in run.jobs if i in missing):
-                        missing[index] -= 1
-                        if not missing[index]:
-                            outcomes.append(orders[index].outcome(self._task.metric))
-                if outcomes:
-                    yield outcomes
-                for *_, checkpoint in done:
-                    checkpoint.discard()
-
+        checkpoints = self._checkpoints, (self._calls, self._seed, share[0])
+        flights = Flights(self._workers, self._task.metric, checkpoints, stopped)
         try:
             for packs, orders, failures in self._waves(jobs):
                 if failures := [f for f in failures if f.index not in known and share[0] == 0]:
                     yield failures
-                wanted = _own_jobs(orders, packs, share) - set(known)
-                missing |= {index: len(orders[index].runs) for index in wanted}
-                for pack in packs:
-                    if any(index in wanted for run in pack.runs for index in run.jobs):
-                        device = int(np.argmin(loads))
-                        loads[device] += pack.seconds
-                        configs = [jobs[run.jobs[0]].config for run in pack.runs]
-                        checkpoint = Checkpoint(self._checkpoints, (call, configs), pack)
-                        future = self._workers.submit(pack, device, checkpoint, stopped)
-                        flying[future] = pack, orders, checkpoint
-                        future.add_done_callback(finished.put)
-                yield from collect(wait=False)
+                flights.launch(packs, orders, own_jobs(packs, *share) - set(known))
+                yield from flights.collect(wait=False)
                 if stopped():
                     break
-            yield from collect(wait=True)
+            yield from flights.collect(wait=True)
         finally:
             halt.set()
 
@@ -211,21 +180,3 @@ class Engine:
             with self._clock.timing("tracing"):
                 packs = self._planner.plan(runs.by_identity.values())
             yield Wave(packs, runs.orders, failures)
-
-
-def _own_jobs(
-    orders: Mapping[int, Order], packs: Sequence[Pack], share: tuple[int, int]
-) -> set[int]:
-    """Deal the packs to the least busy hosts. A job goes to the host of its first pack."""
-    host, hosts = share
-    loads = np.zeros(hosts)
-    owners: dict[int, int] = {}
-    for pack in packs:
-        jobs = [index for run in pack.runs for index in run.jobs]
-        # A pack follows its jobs where it can, so that few packs run on two hosts.
-        earlier = {owners[index] for index in jobs if index in owners}
-        owner = min(earlier) if earlier else int(np.argmin(loads))
-        loads[owner] += pack.seconds
-        for index in jobs:
-            owners.setdefault(index, owner)
-    return {index for index in orders if owners[index] == host}

@@ -34,6 +34,11 @@ class Pack:
     seconds: float
     """An estimate."""
 
+    @property
+    def jobs(self) -> list[int]:
+        """The index of each job, once for each of its runs in this pack."""
+        return [index for run in self.runs for index in run.jobs]
+
 
 class _Initialisers:
     """Merged initialisers of one structure. The newest takes in all that came before."""
@@ -91,7 +96,12 @@ class Planner:
             del self._shapes[bucket]
             if not self._families[bucket.example.structure].retire(bucket):
                 del self._families[bucket.example.structure]
-        return sorted(packs, key=lambda pack: -pack.seconds)
+        packs.sort(key=lambda pack: -pack.seconds)
+        # A job's other folds and seeds follow at once, so that its result can be stored early.
+        first: dict[int, int] = {}
+        for place, pack in enumerate(packs):
+            first |= {index: place for index in pack.jobs if index not in first}
+        return sorted(packs, key=lambda pack: min(map(first.__getitem__, pack.jobs)))
 
     def kept(self) -> set[Shape | fusion.Merged | None]:
         """Return the programs and initialisers that later plans may use."""

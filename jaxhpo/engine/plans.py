@@ -92,7 +92,7 @@ def plan(task: Task, configs: Iterable[Config], *, repeats: int = 1) -> Plan:
 
 
 def _members(packs: Sequence[Pack]) -> tuple[int, ...]:
-    return tuple(sorted({index for pack in packs for run in pack.runs for index in run.jobs}))
+    return tuple(sorted({index for pack in packs for index in pack.jobs}))
 
 
 def _true_cost(run: Run) -> fusion.Cost:
