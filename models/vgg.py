@@ -25,7 +25,7 @@ def _rectifier(x: jax.Array, *, slope: float = 0.0, curve: float = 0.0) -> jax.A
 
 # One formula with different constants, so the nine pairs of activations share a program.
 # With nnx.relu, nnx.leaky_relu and nnx.elu, each pair would compile one of its own.
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "relu": _rectifier,
     "leaky_relu": partial(_rectifier, slope=0.3),
     "elu": partial(_rectifier, curve=1.0),
@@ -77,8 +77,12 @@ def build_vgg(
     *,
     convolutions: int = 2,
     batch_norm: bool = True,
+    thinning: int = 1,
 ) -> nnx.Module:
-    """Return four blocks of `convolutions`, pooling and dropout, and then three dense layers."""
+    """Return four blocks of `convolutions`, pooling and dropout, and then three dense layers.
+
+    `thinning` divides the filters, for runs on a small machine.
+    """
     height, width, channels = spec.input_shape
     shrink = 2 ** len(BLOCKS)
     if min(height, width) < shrink:
@@ -86,7 +90,7 @@ def build_vgg(
     layers: Layers = []
     conv, dense = ACTIVATIONS[config["conv_activation"]], ACTIVATIONS[config["dense_activation"]]
     for block in BLOCKS:
-        filters, kernel = config[f"filters_{block}"], config[f"kernel_{block}"]
+        filters, kernel = config[f"filters_{block}"] // thinning, config[f"kernel_{block}"]
         layers += _convolutions(channels, [filters] * convolutions, kernel, conv, batch_norm, rngs)
         layers += [_pool, nnx.Dropout(config[f"dropout_{block}"], rngs=rngs)]
         channels = filters

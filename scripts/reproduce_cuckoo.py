@@ -12,7 +12,6 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from jaxhpo_models import cuckoo
 from matplotlib.axes import Axes
 from reproduction import command, figures, generated
 from reproduction.ledger import Ledger, trial_records
@@ -20,6 +19,7 @@ from reproduction.optuna_tpe import optuna_tpe
 from reproduction.tables import Record
 
 import jaxhpo as hp
+from jaxhpo_models import cuckoo
 
 METHODS = ("hand-set", "cuckoo", "optuna", "auto")
 OPTUNA_ROUND = 10

@@ -11,17 +11,17 @@ need no search: "reported", the winner that the paper gives, and the "vgg16" con
 import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from jaxhpo_models import harmony, vgg
 from reproduction import command, figures, generated, harmony_figures, tables
 from reproduction.ledger import Ledger
 from reproduction.tables import Record
 
 import jaxhpo as hp
+from jaxhpo_models import harmony, vgg
 
 # The paper gives no settings for its rivals, so they have the textbook ones.
 ALGORITHMS: dict[str, Any] = {
@@ -53,10 +53,9 @@ class Scale:
 
     data: tuple[str, ...] = ("fashion", "cifar10", "faces")
     rows: int | None = None
-    search_epochs: int | None = None
     final_epochs: int | None = None
     convolutions: int = 2
-    vgg16_filters: float = vgg.VGG16["filters"]
+    thinning: int = 1
     memory: int = harmony.MEMORY
     budget: int = harmony.SEARCH["budget"]
     seeds: tuple[int, ...] = (0,)
@@ -64,10 +63,8 @@ class Scale:
 
 PRESETS = {
     "full": Scale(),
-    "reduced": Scale(
-        ("fashion",), 700, 1, 5, convolutions=1, vgg16_filters=16, memory=5, budget=15
-    ),
-    "tiny": Scale(("fashion",), 50, 1, 3, convolutions=1, vgg16_filters=2, memory=4, budget=8),
+    "reduced": Scale(("fashion",), 2100, 8, convolutions=1, thinning=8, memory=4, budget=12),
+    "tiny": Scale(("fashion",), 200, 3, convolutions=1, thinning=32, memory=4, budget=8),
 }
 
 
@@ -103,8 +100,9 @@ def final_memory(trials: Sequence[Record], options: dict[str, Any]) -> list[Reco
         return states[-1]
 
     # A rule is told a round's scores when the next is asked for, so one more must fit the budget.
-    longer = {"algorithm": lambda *_, **__: rule._replace(tell=tell), "budget": 3 * len(trials)}
-    study = hp.Study(vgg.SPACE, direction="maximize", **options | longer)
+    options = options | {"budget": len(trials) + 2 * rule.population}
+    options["algorithm"] = lambda *_, **__: rule._replace(tell=tell)
+    study = hp.Study(vgg.SPACE, direction="maximize", **options)
     scores = {hp.Config(t["config"]): t["score"] for t in trials if t["score"] is not None}
     while (asked := study.ask())[0].number < len(trials):
         study.tell(asked, [scores.get(trial.config, math.nan) for trial in asked])
@@ -121,14 +119,14 @@ def compare(ledger: Ledger, scale: Scale, args: Any) -> None:
         tiny = args.preset == "tiny"
         whole = generated.blobs(name, (16, 16, 1)) if tiny else harmony.load(name, args.data_dir)
         data[name] = whole.subset(scale.rows or len(whole))
-    build: Callable[..., Any] = partial(vgg.build_vgg, convolutions=scale.convolutions)
+    build: Any = partial(vgg.build_vgg, convolutions=scale.convolutions, thinning=scale.thinning)
     for seed, name, method in itertools.product(args.seeds or scale.seeds, data, args.methods):
         dataset, experiment = data[name], harmony.EXPERIMENTS[name]
         row: Record = {"experiment": dataset.name, "method": method, "seed": seed}
         if args.preset == "full" and name in PAPER:
             row["paper"] = dict(zip(_REPORTED, PAPER[name], strict=True)).get(method)
         if method == "vgg16":
-            row["config"] = vgg.VGG16 | {"filters": scale.vgg16_filters}
+            row["config"] = vgg.VGG16 | {"filters": vgg.VGG16["filters"] // scale.thinning}
         elif method == "reported":
             row["config"] = harmony.WINNERS.get(name.split("-")[0])
             if row["config"] is None:
@@ -140,9 +138,7 @@ def compare(ledger: Ledger, scale: Scale, args: Any) -> None:
             notes += ["selected on test"] * args.select_on_test
             row["method"] = f"{method} ({', '.join(notes)})" if notes else method
             judged = selecting_on_test(dataset) if args.select_on_test else dataset
-            task = harmony.search_task(
-                judged, scale.search_epochs or experiment.epochs, build=build
-            )
+            task = harmony.search_task(judged, experiment.epochs, build=build)
             label = f"{dataset.name} {row['method']} {seed}"
             row["search"] = ledger.search(label, task, vgg.SPACE, **options)
             if method == "lachs":

@@ -14,13 +14,13 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jaxhpo_models import whale
-from jaxhpo_models.keras_defaults import OPTIMIZERS
 from reproduction import command, figures, generated, tables, whale_figures
 from reproduction.ledger import Ledger, trial_records
 from reproduction.tables import Record
 
 import jaxhpo as hp
+from jaxhpo_models import whale
+from jaxhpo_models.keras_defaults import OPTIMIZERS
 
 
 class Table(NamedTuple):
@@ -144,6 +144,7 @@ def compare(ledger: Ledger, scale: Scale, args: Any) -> None:
             row, refit = row | {"search": search, "method": f"{method} (replayed)"}, False
         else:
             row["search"] = ledger.search(f"{number} {method} {seed}", task, points, **options)
+        # With the fixed value spelt out, tables that have the same winner share its refit.
         row["config"] = whale.FIXED | (tables.winner(row) or {})
         ledger.finish(row, task if refit else None, table.data)
 

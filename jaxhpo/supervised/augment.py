@@ -63,7 +63,7 @@ class Augment:
             image = warp(
                 image,
                 angle=angle * math.radians(self.rotation),
-                shift=(down * self.shift * shape[0], right * self.shift * shape[1]),
+                shift=(down * self.shift * image.shape[0], right * self.shift * image.shape[1]),
                 shear=shear * math.radians(self.shear),
                 zoom=(1 + tall * self.zoom, 1 + wide * self.zoom),
             )

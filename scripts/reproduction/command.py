@@ -19,7 +19,7 @@ def parser(
         "--preset",
         choices=["full", "reduced", "tiny"],
         default="full",
-        help="the paper's scale (the default), minutes on a laptop, or seconds on generated data",
+        help="the paper's scale (the default), one for small machines, or a check on made-up data",
     )
     pick(made, "--methods", methods, "the rows of the comparison")
     made.add_argument(

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxhpo_models.vgg import SPACE
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+
+from jaxhpo_models.vgg import SPACE
 
 from . import figures, tables
 from .ledger import slug

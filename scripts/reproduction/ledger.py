@@ -94,8 +94,8 @@ class Ledger:
     def refit(self, name: str, task: hp.Supervised, config: Mapping[str, Any], seed: int) -> Record:
         """Return the "test" score of a config. Methods that find the same config share it."""
 
-        def train(_: Path) -> Record:
-            final = task.refit(config, seed=seed)
+        def train(path: Path) -> Record:
+            final = task.refit(config, seed=seed, checkpoints=path)
             return {
                 "test": final.test_score,
                 "baseline": final.baseline,

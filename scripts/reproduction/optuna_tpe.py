@@ -33,7 +33,7 @@ def optuna_tpe(space: hp.Space, *, population: int, budget: int) -> hp.algorithm
         return Told(np.zeros((rows, len(ranges))), np.zeros(rows), np.zeros((), int))
 
     def ask(key: jax.Array, told: Told) -> tuple[Any, Told]:
-        # The liar keeps a round's trials apart. Optuna advises it for trials that run in parallel.
+        # The liar, which is the default from Optuna 5 on, keeps a round's trials apart.
         seed = int(jax.random.bits(key, dtype=np.uint32))
         study = optuna.create_study(
             sampler=optuna.samplers.TPESampler(seed=seed, constant_liar=True)

@@ -3,6 +3,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+
 from jaxhpo_models.keras_defaults import OPTIMIZERS, Dense, LSTMCell
 
 
