@@ -15,6 +15,7 @@ from jaxhpo.fusion.padded import is_key
 from jaxhpo.fusion.program import Block, Edge, Node, Program, Slots, Variable
 from jaxhpo.fusion.rules import RULES, Form
 from jaxhpo.fusion.rules.indexing import batch_unit_axes
+from jaxhpo.fusion.rules.rule import types
 
 # The param that holds the body of each kind of call. Derivatives were taken before tracing ended.
 _CALLS = {
@@ -61,7 +62,7 @@ def _literal(value: Any, atom: Any) -> _View:
 @lru_cache(maxsize=16)
 def _partitionable(context: Any) -> bool:
     with context.manager:
-        return jax.config.jax_threefry_partitionable
+        return jax.threefry_partitionable.value
 
 
 class Flattened:
@@ -303,7 +304,7 @@ def _transposed(view: _View, order: Sequence[int]) -> _View:
 
 def _converted(eqn: core.JaxprEqn, view: _View) -> _View | None:
     """Do a conversion now if it only shows how Python spelled a number: 2 or 2.0, weak or not."""
-    old, new = eqn.invars[0].aval.dtype, eqn.outvars[0].aval.dtype
+    old, new = (aval.dtype for aval in types(eqn))
     if old == new:
         return view
     if isinstance(view.source, _Literal) and not view.base and (old, new) == (np.int32, np.float32):

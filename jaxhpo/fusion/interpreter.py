@@ -69,7 +69,7 @@ class Interpreter:
             return control(node, operands)
         shapes = [self._shape(result) for result in node.results]
         call = Call(node.primitive, node.params, self._sizes(node.numbers), shapes, self.platform)
-        changed = node.partitionable != jax.config.jax_threefry_partitionable
+        changed = node.partitionable != jax.threefry_partitionable.value
         with (
             jax.threefry_partitionable(node.partitionable) if changed else contextlib.nullcontext()
         ):

@@ -29,7 +29,7 @@ class _Sizes:
         varies = (table != table[:, :1]).any(axis=1)
         first: dict[bytes, int] = {}
         self._leader = np.arange(len(table))
-        for slot in np.flatnonzero(varies):
+        for slot in np.flatnonzero(varies).tolist():
             self._leader[slot] = first.setdefault(table[slot].tobytes(), slot)
         most = np.zeros(len(table), np.int64)
         np.maximum.at(most, self._leader, padded)

@@ -88,6 +88,15 @@ def test_linen():
     check_training([candidate(3, 4, 2, 5), candidate(4, 6, 5, 1)])
 
 
+def test_factored_moments_of_wide_and_tall_matrices():
+    optimizer = optax.adafactor(0.1, min_dim_size_to_factor=2)
+
+    def update(params, gradient):
+        return optimizer.update(gradient, optimizer.init(params), params)[0]
+
+    check([(update, normal(*shape), normal(*shape, seed=1)) for shape in [(3, 5), (6, 2), (4, 4)]])
+
+
 def grid(**values):
     return [dict(zip(values, row, strict=True)) for row in itertools.product(*values.values())]
 

@@ -8,7 +8,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxhpo.fusion.padded import Padded, highest, lowest
-from jaxhpo.fusion.rules.rule import Call, Form, Rule, unchanged, without
+from jaxhpo.fusion.rules.rule import Call, Form, Rule, types, unchanged, without
 
 # Not here: igamma, random_gamma and the like, which loop until every element has converged.
 _ELEMENTWISE = """
@@ -29,7 +29,8 @@ def _binary(call: Call, *operands: Padded) -> Any:
 
 
 def _same_width(eqn: JaxprEqn) -> Form | None:
-    return Form(eqn.params) if eqn.invars[0].aval.shape == eqn.outvars[0].aval.shape else None
+    operand, result = types(eqn)
+    return Form(eqn.params) if operand.shape == result.shape else None
 
 
 def _reduction(identity: Callable[[Any], Any]) -> Rule:
@@ -65,7 +66,7 @@ def _qr(call: Call, x: Padded) -> Any:
 
 def _pinning(param: str) -> Callable[[JaxprEqn], Form]:
     """Describe a primitive that works along the one axis named by `param`, at its exact size."""
-    return lambda eqn: Form(eqn.params, pinned=(eqn.invars[0].aval.shape[eqn.params[param]],))
+    return lambda eqn: Form(eqn.params, pinned=(types(eqn)[0].shape[eqn.params[param]],))
 
 
 RULES = {

@@ -11,14 +11,14 @@ from jax.extend.core import JaxprEqn
 
 from jaxhpo.fusion.lowering import Convolution, convolve, is_kernel_gradient
 from jaxhpo.fusion.padded import Padded, fit_axis, window
-from jaxhpo.fusion.rules.rule import Call, Form, Rule, params_without, signed
+from jaxhpo.fusion.rules.rule import Call, Form, Rule, params_without, signed, types
 from jaxhpo.fusion.rules.slicing import shifted
 
 _COUNTS = ("feature_group_count", "batch_group_count")
 
 
 def _describe(eqn: JaxprEqn) -> Form:
-    lhs, rhs, out = (atom.aval.shape for atom in (*eqn.invars, *eqn.outvars))
+    lhs, rhs, out = (aval.shape for aval in types(eqn))
     lhs_spec, rhs_spec, out_spec = specs = eqn.params["dimension_numbers"]
     features, batches = numbers = [eqn.params[name] for name in _COUNTS]
     shape, spec = (out, out_spec) if is_kernel_gradient(specs) else (rhs, rhs_spec)

@@ -8,7 +8,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxhpo.fusion.padded import Padded, Sizes, fit, keep, padded_shape
-from jaxhpo.fusion.rules.rule import Call, Form, Rule, params_without
+from jaxhpo.fusion.rules.rule import Call, Form, Rule, params_without, types
 from jaxhpo.fusion.rules.slicing import as_int32, room
 
 Mode = lax.GatherScatterMode
@@ -61,7 +61,7 @@ def _gather(call: Call, operand: Padded, indices: Padded) -> Any:
 
 
 def _describe_scatter(eqn: JaxprEqn) -> Form | None:
-    operand, _, updates = (atom.aval.shape for atom in eqn.invars)
+    operand, _, updates, _ = (aval.shape for aval in types(eqn))
     numbers = eqn.params["dimension_numbers"]
     # Without an index there is no way to drop the updates in the padding.
     if eqn.params["mode"] not in _MODES or not numbers.scatter_dims_to_operand_dims:
@@ -100,8 +100,9 @@ def batch_unit_axes(eqn: JaxprEqn) -> tuple[Any, tuple[int, ...]] | None:
     """
     if eqn.primitive.name not in ("gather", "scatter-add"):
         return None
-    numbers, operand = eqn.params["dimension_numbers"], eqn.invars[0].aval.shape
-    moved = (eqn.outvars[0] if eqn.primitive.name == "gather" else eqn.invars[2]).aval.shape
+    numbers = eqn.params["dimension_numbers"]
+    # The third is a gather's result, or a scatter's updates.
+    operand, _, moved = (aval.shape for aval in types(eqn)[:3])
     window, collapsed, indexed, batched, batched_indices = numbers
     axes = _window_axes(numbers, len(operand))
     rows = [axis for axis in range(len(moved)) if axis not in window]

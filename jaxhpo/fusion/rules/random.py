@@ -14,7 +14,7 @@ from jax.extend.core import JaxprEqn
 from jaxhpo.fusion.fingerprints import dtype_name
 from jaxhpo.fusion.lowering import stored
 from jaxhpo.fusion.padded import Padded, true_positions
-from jaxhpo.fusion.rules.rule import Call, Form, Rule, params_without
+from jaxhpo.fusion.rules.rule import Call, Form, Rule, params_without, types
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
@@ -39,9 +39,9 @@ def _threefry(first: Any, second: Any, count: Any) -> tuple[Any, Any]:
 
 def _threefry_only(eqn: JaxprEqn) -> Form | None:
     # Other generators draw for a batch of keys as a whole, so padding would change their numbers.
-    dtypes = [dtype_name(atom.aval.dtype) for atom in (*eqn.invars, *eqn.outvars)]
+    dtypes = [dtype_name(aval.dtype) for aval in types(eqn)]
     covered = "key<fry>" in dtypes and eqn.params.get("num_streams", 1) == 1
-    if covered and eqn.outvars[0].aval.size < 2**32:
+    if covered and types(eqn)[-1].size < 2**32:
         return Form(params_without(eqn, "shape"))
     return None
 

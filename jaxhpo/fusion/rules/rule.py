@@ -44,6 +44,11 @@ class Call(NamedTuple):
         return self.primitive.bind(*arrays, **self.primitive.get_bind_params(self.params | params))
 
 
+def types(eqn: JaxprEqn) -> list[Any]:
+    """Return the shapes and dtypes of the operands, and then of the results."""
+    return [atom.aval for atom in (*eqn.invars, *eqn.outvars)]
+
+
 def params_without(eqn: JaxprEqn, *names: str) -> dict[str, Any]:
     """Return the other params. Those that a later JAX adds thus stay in the key."""
     return {name: value for name, value in eqn.params.items() if name not in names}

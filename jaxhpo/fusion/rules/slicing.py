@@ -8,7 +8,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxhpo.fusion.padded import Padded, Size, fit, is_key, keep, pad, take, window
-from jaxhpo.fusion.rules.rule import Call, Form, Rule, signed, without
+from jaxhpo.fusion.rules.rule import Call, Form, Rule, signed, types, without
 
 
 def _describe_slice(eqn: JaxprEqn) -> Form:
@@ -38,7 +38,7 @@ def shifted(
 
 def _describe_pad(eqn: JaxprEqn) -> Form | None:
     config = eqn.params["padding_config"]
-    if is_key(eqn.outvars[0].aval.dtype):
+    if is_key(types(eqn)[-1].dtype):
         return None
     return Form({"interior": [step for _, _, step in config]}, signed(low for low, _, _ in config))
 
