@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 
 import jax
 import numpy as np
+from jax.experimental import multihost_utils
 
 from ..engine.jobs import describe
 from ..errors import JaxhpoError
@@ -39,6 +40,10 @@ class Hosts:
         self._ended = False
 
     def __enter__(self) -> Self:
+        if self.count > 1 and jax.default_backend() == "cpu":
+            # The first exchange between CPUs gives up after 30 seconds, and a host may take longer
+            # than that to load its data. This barrier waits for as long as the others are alive.
+            self._courier.submit(_barrier)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -120,9 +125,12 @@ class Hosts:
         return [reply for _, reply in replies]
 
 
-def _gather_bytes(payload: bytes) -> list[bytes]:
-    from jax.experimental import multihost_utils
+def _barrier() -> None:
+    with multihost_utils.live_devices(jax.devices()):
+        pass
 
+
+def _gather_bytes(payload: bytes) -> list[bytes]:
     # As bytes, since JAX would cut a 64-bit number down to 32.
     own = np.array([len(payload)], np.int64).view(np.uint8)
     sizes = multihost_utils.process_allgather(own).view(np.int64).ravel().tolist()

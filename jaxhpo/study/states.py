@@ -2,8 +2,10 @@
 
 import json
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -12,6 +14,8 @@ from ..engine import load_arrays, save_arrays
 from ..engine.jobs import State
 from ..errors import JaxhpoError
 from .storage import writing
+
+T = TypeVar("T")
 
 
 class States:
@@ -37,7 +41,7 @@ class States:
             if folder.exists():
                 shutil.rmtree(folder.rename(folder.with_suffix(".old")))
             try:
-                save_arrays(folder, _pack(states))
+                _uninterrupted(save_arrays, folder, _pack(states))
             except ValueError as error:  # Orbax's storage layer reports a full disk this way.
                 raise OSError(str(error)) from error
 
@@ -48,7 +52,7 @@ class States:
             # Orbax writes under a longer name, and renames the folder once it is whole.
             for folder in (p for p in (self._root / label).glob("*") if p.name.isdigit()):
                 try:
-                    held |= _unpack(load_arrays(folder))
+                    held |= _unpack(_uninterrupted(load_arrays, folder))
                 except (OSError, ValueError, KeyError) as error:
                     raise JaxhpoError(f"The weights in {folder} are damaged: {error}") from error
         if missing := set(numbers) - held.keys():
@@ -74,6 +78,15 @@ class States:
         for folder in self._root.glob("*") if self._root is not None else ():
             if folder.name not in labels:
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def _uninterrupted(function: Callable[..., T], *arguments: object) -> T:
+    """Call `function`, and let it end before an interrupt goes on.
+
+    Orbax's threads print tracebacks if the interpreter exits under them.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function, *arguments).result()
 
 
 def _pack(states: Mapping[int, State]) -> list[np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..engine.jobs import describe
 from ..errors import InputError, JaxhpoError
-from ..space import Space
+from ..space import Config, Space
 from .hosts import Hosts
 from .loop import Callback
 from .opening import AlgorithmLike, Configs, Goal, Options, PathLike, open_loop
@@ -48,6 +48,7 @@ class Study:
         options = Options(budget, algorithm, population, seed, path, initial, timeout, callbacks)
         self._loop = open_loop(space, options, Goal(direction), Hosts(alone=True))
         self._closed, self._since = False, time.perf_counter()
+        self._asked: dict[int, Config] = {}
 
     @property
     def result(self) -> Result:
@@ -68,7 +69,9 @@ class Study:
             self._since = time.perf_counter()
         if not len(self._loop.waiting()):
             self.close()
-        return self._loop.table.trials(waiting)
+        trials = self._loop.table.trials(waiting)
+        self._asked = {trial.number: trial.config for trial in trials}
+        return trials
 
     def tell(self, trials: Trial | Iterable[Trial], scores: Any) -> None:
         """Record the scores of some pending trials, in any order. On an error nothing changes.
@@ -122,8 +125,10 @@ class Study:
                 raise InputError(f"Trial {trial.number} is not from this study.")
         told = [trial.number for trial in trials]
         waiting = set(self._loop.waiting().tolist())
-        for trial, config in zip(trials, table.configs(table.rows["code"][told]), strict=True):
-            if trial.config != config:
+        for trial in trials:
+            # Comparing configs is slow, and only needed for a trial that has been copied.
+            handed_out = trial.config is self._asked.get(trial.number)
+            if not handed_out and trial.config != self.result.trials[trial.number].config:
                 raise InputError(
                     f"Trial {trial.number} is not from this study: its config differs."
                 )

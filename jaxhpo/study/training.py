@@ -15,6 +15,7 @@ from ..space import Config
 from .loop import Loop
 from .schedulers import Scheduler, Step
 from .states import States
+from .storage import writing
 from .table import COMPLETE, FAILED, OWN, PENDING, STOPPED, Batch, Details
 
 
@@ -193,7 +194,8 @@ class _Round:
             finally:
                 batches.close()
 
-        hosts.pool(produce, lambda messages: self._record(steps, messages))
+        with writing(loop.scratch.parent) if loop.scratch else contextlib.nullcontext():
+            hosts.pool(produce, lambda messages: self._record(steps, messages))
 
     def _record(self, steps: Sequence[Step], messages: list[dict[str, Any]]) -> None:
         steps = [steps[message["index"]] for message in messages]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from toys import PLANE, bowl, drive
+from toys import PLANE, bowl, drive, walk
 
 import jaxhpo as hp
 from jaxhpo.space import fingerprint
@@ -219,21 +219,35 @@ def test_a_study_can_be_read_while_it_runs(tmp_path):
         assert len(scores) % 6 == 0
 
 
+@contextlib.contextmanager
+def files_limited_to(size):
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, usual[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+
 def test_after_a_full_disk_the_study_carries_on_unchanged(tmp_path):
     options = {"budget": 600, "population": 20}
     expected = hp.minimize(bowl, PLANE, algorithm="de", **options)
-    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
     for limit in (0, 10_000, 30_000, 45_000):
-        with pytest.raises(hp.JaxhpoError, match=r"could not be written.*free space"):
-            try:
-                resource.setrlimit(resource.RLIMIT_FSIZE, (limit, usual[1]))
-                hp.minimize(bowl, PLANE, algorithm="de", path=tmp_path, **options)
-            finally:
-                resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        with pytest.raises(hp.JaxhpoError, match="free space"), files_limited_to(limit):
+            hp.minimize(bowl, PLANE, algorithm="de", path=tmp_path, **options)
     assert 0 < len(hp.load(tmp_path).trials) < 600
     assert (
         hp.minimize(bowl, PLANE, algorithm="de", path=tmp_path, **options).trials == expected.trials
     )
+
+
+def test_a_disk_too_full_for_the_weights_fails_no_trial(tmp_path):
+    space = hp.Space(lr=hp.Float(0.01, 0.4), size=hp.Choice([50_000]))
+    options = {"budget": 3, "algorithm": "random", "scheduler": hp.Halving(), "path": tmp_path}
+    with pytest.raises(hp.JaxhpoError, match="could not be written"), files_limited_to(100_000):
+        hp.tune(walk(), space, **options)
+    assert hp.load(tmp_path).counts["pending"] == 3
+    assert hp.tune(walk(), space, **options).counts["stopped"] == 2
 
 
 def test_a_note_stays_until_the_study_changes(tmp_path):
