@@ -139,7 +139,7 @@ def _network(dataset: hp.data.Dataset) -> tuple[Callable[..., nnx.Module], dict[
     """Choose a build, and the parameters that it reads, from the shapes of a row and its label."""
     row, spec = dataset.spec.batch(1), dataset.spec
     per_step = spec.kind == "classes" and dataset.take([0])[1].ndim > 1
-    shape = row.shape[1:] if isinstance(row, jax.ShapeDtypeStruct) else ()
+    shape: Any = row.shape[1:] if isinstance(row, jax.ShapeDtypeStruct) else ()
     if per_step and not shape:
         raise hp.InputError("Labels for each step need one input array, or a model of your own.")
     ids = _ids(dataset, per_step) if len(shape) == 1 and row.dtype.kind == "i" else None

@@ -122,7 +122,7 @@ def installed_build(stored: str) -> Callable[..., Any] | None:
             continue
         entry.load()
         if module in sys.modules:
-            build = vars(sys.modules[module]).get(name)
+            build: Any = vars(sys.modules[module]).get(name)
             own = inspect.isfunction(build) and build.__module__ == module
             fits = own and list(inspect.signature(build).parameters) == ["config", "spec", "rngs"]
             return build if fits else None

@@ -29,7 +29,8 @@ def run(
     """Run the study that `source` stands for, with the `given` keywords in place of its own."""
     # Both are checked now, so that nothing stands in the way after hours of training.
     files = {"model": layout.model_folder(out), "report": layout.report_file(out)} if out else {}
-    keywords = sources.keywords(source, reading, data_dir) | dict(given)
+    keywords = sources.keywords(source, reading, data_dir)
+    keywords.update(given, path=out)
     if keywords.get("algorithm") != "grid":
         keywords.setdefault("budget", BUDGET)
     dataset, path = getattr(keywords["task"], "data", None), Path(source)
@@ -39,7 +40,7 @@ def run(
         say(line)
 
     try:
-        result = tune(**keywords | {"path": out})
+        result = tune(**keywords)
     except Interrupted as stop:
         raise SystemExit(stop.code) from None  # Typer would give 130 after SIGTERM too.
     if jax.process_index():

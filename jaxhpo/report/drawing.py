@@ -111,7 +111,7 @@ def thinned(items: np.ndarray, most: int = SAMPLE) -> np.ndarray:
 def dots(axes: Axes, x: Any, y: Any, **options: Any) -> None:
     """Scatter points, smaller and fainter the more there are."""
     many = len(x) > 200
-    look = {"s": 7 if many else 20, "alpha": 0.4 if many else 0.65, "linewidths": 0}
+    look: dict[str, Any] = {"s": 7 if many else 20, "alpha": 0.4 if many else 0.65, "linewidths": 0}
     axes.scatter(x, y, rasterized=many, **look | options)
 
 
@@ -140,6 +140,11 @@ def plain_ticks(axis: Any, *, log: bool = False) -> None:
     axis.set_major_formatter(lambda value, _: number(value, 6 if log else 9))
 
 
+def name_ticks(axes: Axes, places: np.ndarray, names: list[str], *, crowded: bool) -> None:
+    """Put names along the x axis, slanted if they would collide."""
+    axes.set_xticks(places, names, rotation=40 * crowded, ha="right" if crowded else "center")
+
+
 def count_ticks(axis: Any) -> None:
     """Put ticks on whole numbers only."""
     axis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
@@ -162,7 +167,7 @@ def scale_scores(axes: Axes, scores: np.ndarray, result: "Result") -> bool:
     elif cut:
         worst = losses[losses <= fence].max()
         margin = (worst - best) * 0.06 or (fence - best)
-        axes.set_ylim(sorted(sign(result) * np.array([best - margin, worst + margin])))
+        axes.set_ylim(*sorted(sign(result) * np.array([best - margin, worst + margin])))
     plain_ticks(axes.yaxis, log=log)
     return cut
 

@@ -86,7 +86,7 @@ def _horizontal(
         ticks = _tick_codes(parameter, 2 * room)
         texts = [label(parameter.value(code), 18) for code in ticks]
         crowded = max(map(len, texts)) * len(texts) > 3.5 * room
-        axes.set_xticks(ticks, texts, **({"rotation": 35, "ha": "right"} if crowded else {}))
+        drawing.name_ticks(axes, ticks, texts, crowded=crowded)
         axes.set_xlim(-0.5, (parameter.size or 1) - 0.5)
         return codes + np.random.default_rng(0).uniform(-0.18, 0.18, len(codes)) * ~exact
     low, high = map(float, parameter.column(parameter.decode(np.array([0.0, 1.0]))))

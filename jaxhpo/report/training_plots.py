@@ -70,7 +70,7 @@ def plot_confusion(result: "Result", *, final: Any = None) -> Figure:
         axes.text(column + 0.5, row + 0.5, text, ha="center", va="center", color=color, size=size)
     crowded = max(map(len, names)) * len(names) * size > 500
     centres = np.arange(len(names)) + 0.5
-    axes.set_xticks(centres, names, **({"rotation": 45, "ha": "right"} if crowded else {}))
+    drawing.name_ticks(axes, centres, names, crowded=crowded)
     axes.set_yticks(centres, names)
     part = f" ({len(names)} of {winner['classes']:,})" * (len(names) < winner["classes"])
     axes.set(xlabel="predicted class", ylabel=f"true class{part}", ylim=(len(names), 0))

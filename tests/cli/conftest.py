@@ -33,3 +33,8 @@ def jaxhpo(capfd, monkeypatch, tmp_path):
             return Outcome(main(map(str, arguments)), *capfd.readouterr())
 
     return run
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr("jaxhpo.report.save", lambda result, path: None)

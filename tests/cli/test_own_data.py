@@ -12,15 +12,9 @@ from flax import nnx
 from PIL import Image
 
 import jaxhpo as hp
-from jaxhpo.cli import sweep
 from jaxhpo_models import automatic
 
 QUICK = ("--algorithm", "random", "--budget", 1, "--out", "run", "--json")
-
-
-@pytest.fixture
-def no_report(monkeypatch):
-    monkeypatch.setattr(sweep.report, "save", lambda result, path: None)
 
 
 def predictions(done):

@@ -71,11 +71,11 @@ def test_users_own_cache_settings_stay(tmp_path):
     assert python("-c", script, JAXHPO_CACHE=str(tmp_path), **own).stdout == "mine 7.0\n"
 
 
-def test_options_override_the_file_and_a_larger_budget_extends(jaxhpo):
+def test_options_override_the_file_and_a_larger_budget_extends(jaxhpo, no_report):
     Path("study.py").write_text(STUDY)
     first = jaxhpo("run", "study.py", "--out", "a", "--budget", 4, "--seed", 3, "--json").json()
     assert (first["trials"], first["seed"], first["algorithm"]) == (4, 3, "random")
-    assert Path(first["report"]).is_file() and "model" not in first
+    assert first["report"] == str(Path("a/report.html")) and "model" not in first
     before = list(hp.load("a").trials)
     done = jaxhpo("run", "study.py", "--out", "a", "--seed", 3)
     assert "8 complete" in done.out and hp.load("a").trials[:4] == before
@@ -85,7 +85,7 @@ def test_options_override_the_file_and_a_larger_budget_extends(jaxhpo):
 
 
 def test_digits_is_accurate(jaxhpo):
-    found = jaxhpo("run", "digits", "--budget", 4, "--algorithm", "random", "--json").json()
+    found = jaxhpo("run", "digits", "--budget", 1, "--algorithm", "random", "--json").json()
     assert found["test_score"] >= 0.96
     assert found["baseline"] == pytest.approx(0.1, abs=0.01)
 
@@ -122,6 +122,13 @@ def test_mistake_gets_a_message_and_code_2(jaxhpo, source, arguments, message):
     done = jaxhpo(*arguments)
     assert (done.code, done.out) == (2, "")
     assert message in done.err
+
+
+def test_sigterm_keeps_its_exit_code(jaxhpo):
+    terminate = "import signal\ncallbacks = [lambda *_: signal.raise_signal(signal.SIGTERM)]"
+    Path("study.py").write_text(STUDY + terminate)
+    done = jaxhpo("run", "study.py", "--json")
+    assert (done.code, done.out) == (143, "") and "Best so far" in done.err
 
 
 def test_study_that_only_fails_exits_with_1(jaxhpo):

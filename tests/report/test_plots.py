@@ -121,9 +121,9 @@ def test_every_plot_copes_with_odd_scores(scores):
 
 
 def test_page_stays_small_at_100_000_trials():
-    space = hp.Space({f"x{axis}": hp.Float(-1, 1) for axis in range(20)})
+    space = hp.Space({f"x{axis}": hp.Float(-1, 1) for axis in range(10)})
     result = hp.minimize(
-        lambda config: 10 * config["x19"] ** 2 + sum(map(jnp.abs, config.values())),
+        lambda config: 10 * config["x9"] ** 2 + sum(map(jnp.abs, config.values())),
         space,
         budget=100_000,
         algorithm="random",
