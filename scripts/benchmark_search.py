@@ -49,14 +49,15 @@ def _tables(noisy: bool = False) -> dict[str, Family]:
 
 _MADE_UP = {**_functions(8), "conditional": problems.conditional}
 _MIXED = {"tables": problems.tables, **_MADE_UP}
-_EVOLUTIONARY = ("auto", "cmaes", "de", "pso", "ga", "ihs", "sghs", "cuckoo", "whale", "random")
+_MANY = ("auto", "cmaes", "de", "pso", "ga", "ihs", "cuckoo", "whale", "random")
 SUITES = {
     "main": Suite(
         {**_tables(), "lcbench": problems.lcbench, **_MADE_UP},
         budget=100,
         population=10,
         seeds=20,
-        methods=(*hp.algorithms.FACTORIES, *PEERS),
+        # At this budget auto is gp, trial for trial.
+        methods=(*(name for name in hp.algorithms.FACTORIES if name != "gp"), *PEERS),
     ),
     "noisy": Suite(_tables(noisy=True), 100, 10, 10),
     "dimensions": Suite(_functions(2, 50), 100, 10, 4),
@@ -64,8 +65,8 @@ SUITES = {
     "rounds-of-1": Suite(_MIXED, 50, 1, 5),
     "rounds-of-64": Suite(_MIXED, 320, 64, 2),
     "rounds-of-256": Suite(_MADE_UP, 768, 256, 1),
-    "budget-2000": Suite(_MIXED | _functions(30), 2000, 50, 2, _EVOLUTIONARY),
-    "budget-20000": Suite(_MADE_UP | _functions(30), 20_000, 160, 2, _EVOLUTIONARY),
+    "budget-2000": Suite({"nasbench201": _tables()["nasbench201"], **_MADE_UP}, 2000, 50, 2, _MANY),
+    "budget-20000": Suite(_MADE_UP, 20_000, 160, 1, _MANY),
 }
 
 
@@ -189,7 +190,7 @@ def _runs(suite: Suite, method: str, problem: Problem, seeds: int, folder: Path)
 def with_all_tables(curves: Curves) -> Curves:
     """Return `curves` with one more family, first: the three kinds of table together."""
     tables = [curves[name] for name in problems.TABLES if name in curves]
-    if not tables:
+    if len(tables) < len(problems.TABLES):
         return curves
     return {"all tables": {m: np.concatenate([t[m] for t in tables]) for m in tables[0]}, **curves}
 

@@ -49,11 +49,11 @@ def auto(space: Space, *, population: int, budget: int) -> Algorithm:
     A study that is extended past one of these limits carries on from its best trials.
     """
     cube = prepare(space, population, budget)
-    # A process that will never be asked still fixes the shapes of its part of the state.
-    model = gp_rule(cube, min(population, CAPACITY), budget)
-    strategy = Strategy(cube, generation_size(population), sigma=0.2)
     modelling = budget <= _MODEL_FIRST and population <= CAPACITY
     evolving = budget > _MODEL_ALONE or not modelling
+    # A process that will never be asked still fixes the shapes of its part of the state.
+    model = gp_rule(cube, min(population, CAPACITY), _HANDOVER if evolving else budget)
+    strategy = Strategy(cube, generation_size(population), sigma=0.2)
 
     def evolution(history: History | None = None) -> Rule:
         def init(draws: Draws) -> CmaesState:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.stats import norm
 
-from jaxhpo.algorithms.base import Algorithm, Rule, assemble, number, one_of, prepare
+from jaxhpo.algorithms.base import Algorithm, Rule, assemble, linear, number, one_of, prepare
 from jaxhpo.algorithms.cube import Cube
 from jaxhpo.algorithms.draws import Draws
 from jaxhpo.algorithms.history import Design, History, model_rows
@@ -18,7 +18,7 @@ _MOST_ROWS = 256  # A fit costs the cube of this.
 _PARENTS = 6
 _STAGES = 3
 _UNIFORM_SHARE = 0.15
-_STEPS = (0.4, 0.01)  # Mutations have every scale between these two.
+_STEPS = (0.7, 0.01)  # Mutations have every scale between these two.
 
 
 class GpState(NamedTuple):
@@ -46,18 +46,19 @@ def gp(
     design: str = "latin",
     targets: str = "warped",
     acquisition: str = "lcb",
-    exploration: float = 2.0,
+    exploration: float = 1.8,
 ) -> Algorithm:
     """Bayesian optimisation for rounds of any size, in mixed and conditional spaces.
 
-    After `startup` trials of a "latin" or "uniform" design, a Matérn 5/2 process with fitted noise
+    After `startup` trials of a "latin" or "uniform" design, a Matérn process with fitted noise
     models up to 256 trials, the best and the newest. Its `targets` are "standardised" losses, or
-    "warped" ones: the mean of their Gaussian ranks and their logarithms, which no outlier upsets.
+    "warped" ones: a blend of their Gaussian ranks and their logarithms, which no outlier upsets.
 
     Candidates are uniform points and mutations of the best trials, refined twice. A round takes
     them one at a time, never a repeat, and lowers the variance near each pick. It goes by "ei",
-    expected improvement, or by "lcb", mean - beta * deviation. There beta varies from slot to
-    slot round `exploration`, so that every round both refines and explores.
+    expected improvement, or by "lcb", mean - beta * deviation. There beta is `exploration`
+    on average. It varies from slot to slot, so that every round both refines and explores, and
+    it falls as the budget runs out.
     """
     cube = prepare(space, population, budget)
     rule = gp_rule(cube, population, budget, startup, design, targets, acquisition, exploration)
@@ -72,7 +73,7 @@ def gp_rule(
     design: str = "latin",
     targets: str = "warped",
     acquisition: str = "lcb",
-    exploration: float = 2.0,
+    exploration: float = 1.8,
 ) -> Rule:
     """Return the logic of `gp`, for `auto` to build on."""
     start, process = Design(cube, population, startup, design), Process(cube)
@@ -105,14 +106,23 @@ def gp_rule(
     def choose(posterior: Posterior, pool: _Pool, history: History, best: Array) -> Array:
         digests = cube.digest(pool.positions)
 
+        # Multiples of the golden ratio spread evenly over a round, and over rounds of one.
+        spread = (history.told + jnp.arange(population)) % 987 * 610 % 987 / 987
+        betas = (
+            exploration
+            * linear((0.4, 1.6), spread)
+            * linear((1.4, 0.6), history.told / float(budget))
+        )
+
         def pick(carry: tuple[Array, Array, Array], slot: Array) -> tuple[tuple, Array]:
             variances, taken, pending = carry
-            # Multiples of the golden ratio spread evenly over a round, and over rounds of one.
-            beta = exploration * (0.1 + 1.8 * ((history.told + slot) % 987 * 610 % 987) / 987)
-            index = jnp.where(taken, -jnp.inf, score(pool.means, variances, beta, best)).argmax()
+            index = jnp.where(
+                taken, -jnp.inf, score(pool.means, variances, betas[slot], best)
+            ).argmax()
             shared = posterior.covariance(pool.features, pool.features[index, None])[:, 0]
             shared -= pool.explained @ pool.explained[index] + pending[:, index] @ pending
-            shared /= jnp.sqrt(jnp.maximum(variances[index], 0) + posterior.noise)
+            # With all of the noise counted, a noisy round would crowd into one spot.
+            shared /= jnp.sqrt(jnp.maximum(variances[index], 0) + 0.1 * posterior.noise)
             taken |= digests == digests[index]
             return (variances - shared**2, taken, pending.at[slot].set(shared)), index
 
@@ -155,7 +165,7 @@ def _targets(losses: Array, filled: Array, warped: bool) -> Array:
     standard = centred / jnp.sqrt(centred**2 @ weights + 1e-30)
     if warped:
         ranks = ((losses[:, None] > losses) * 1.0 - (losses[:, None] < losses)) @ weights
-        standard = (standard + math.sqrt(2) * lax.erf_inv(ranks)) / 2
+        standard = 0.3 * standard + 0.7 * math.sqrt(2) * lax.erf_inv(ranks)
     return jnp.where(filled, standard, 0)
 
 

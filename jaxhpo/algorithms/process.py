@@ -14,6 +14,7 @@ from jaxhpo.algorithms.cube import Cube
 _MOST_CATEGORIES = 64  # Past this, categories share their indicator columns.
 _FIT_STEPS = 12  # Each fit starts from the last one, so a few steps are enough.
 _JITTER = 1e-4  # What float32 needs for a Cholesky factor.
+_FINE_VARIANCE, _FINE_RATE = 0.15, 4.0
 _OFFSET = 1.0  # The variance of an unknown constant: unexplored places need not be average.
 
 
@@ -36,13 +37,16 @@ class Posterior(NamedTuple):
     def predict(self, features: Array) -> tuple[Array, Array, Array]:
         """Return the means (n,), the variances (n,) and a root (n, rows) of what was explained."""
         explained = self.covariance(features, self.features) @ self.whitener.T
-        variances = jnp.exp(self.logs[-2]) + _OFFSET - (explained**2).sum(axis=1)
+        variances = (
+            (1 + _FINE_VARIANCE) * jnp.exp(self.logs[-2]) + _OFFSET - (explained**2).sum(axis=1)
+        )
         return explained @ self.whitened, variances, explained
 
 
 class Process:
-    """A Matérn 5/2 kernel with a length scale for each parameter, under log-normal priors.
+    """A Matérn 3/2 kernel with a length scale for each parameter, under log-normal priors.
 
+    A weaker copy at a quarter of those lengths lets the best region be rougher than the whole.
     Two values of a Choice are at distance 1, and an inactive parameter is at its middle.
     """
 
@@ -52,7 +56,7 @@ class Process:
         self._axes = np.repeat(np.arange(cube.dimensions), counts)  # Of each feature column.
         self._categories = np.concatenate([np.arange(count) for count in counts])
         # Points lie further apart in more dimensions, so the length scales start longer.
-        length = math.log(0.6 * max(1, cube.free.sum()) ** 0.25)
+        length = math.log(0.8 * max(1, cube.free.sum()) ** 0.25)
         self.prior = np.append(np.full(cube.dimensions, length), [0.0, -3.0])
         self._prior_spread = np.append(np.ones(cube.dimensions), [1.0, 1.5])
 
@@ -109,6 +113,6 @@ class Process:
 def _matern(logs: Array, left: Array, right: Array) -> tuple[Array, Array]:
     """Return the kernel, and -2 times its derivative by the squared distance."""
     squares = (left**2).sum(axis=1)[:, None] + (right**2).sum(axis=1) - 2 * left @ right.T
-    r = jnp.sqrt(5 * jnp.maximum(squares, 0))
-    falloff = jnp.exp(logs[-2] - r)
-    return (1 + r + r * r / 3) * falloff, 5 / 3 * (1 + r) * falloff
+    r = jnp.sqrt(3 * jnp.maximum(squares, 0))
+    coarse, fine = jnp.exp(logs[-2] - r), _FINE_VARIANCE * jnp.exp(logs[-2] - _FINE_RATE * r)
+    return (1 + r) * coarse + (1 + _FINE_RATE * r) * fine, 3 * (coarse + _FINE_RATE**2 * fine)

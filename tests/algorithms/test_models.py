@@ -54,7 +54,8 @@ def test_the_process_agrees_with_scikit_learn():
     y, filled = np.sin(6 * x[:, 0]) + x[:, 1] + rng.normal(0, 0.1, 64), np.arange(64) < 50
 
     def peer(logs):
-        signal = ConstantKernel(np.exp(logs[3])) * Matern(np.exp(logs[:3]), nu=2.5)
+        lengths = np.exp(logs[:3])
+        signal = np.exp(logs[3]) * (Matern(lengths, nu=1.5) + 0.15 * Matern(lengths / 4, nu=1.5))
         kernel = signal + ConstantKernel(1.0) + WhiteKernel(np.exp(logs[4]) + 1e-4)
         return GaussianProcessRegressor(kernel, optimizer=None).fit(x[filled], y[filled])
 
