@@ -23,3 +23,12 @@ def real_data():
         return root / name
 
     return folder
+
+
+@pytest.fixture
+def two_cores(monkeypatch):
+    """Plan as for a CPU with two cores, whatever this machine has."""
+    from jaxhpo.engine import backend
+
+    for module in "engine.engine", "engine.plans", "supervised.task":
+        monkeypatch.setattr(f"jaxhpo.{module}.local_backend", lambda: backend.cpu_backend(1, 1, 2))

@@ -34,6 +34,8 @@ class Backend:
     cache: float
     """The most bytes that the lanes of one pack should touch in a step."""
     batches_convolutions: bool
+    mixes_optimizers: bool
+    """Whether computing every named optimizer in each lane beats a program for each."""
     launch: float
     """For each kernel, however many lanes it serves."""
     flop: float
@@ -51,6 +53,8 @@ class Backend:
     """Steps between two looks at the loop's condition, which a GPU must send to the host."""
     options: Mapping[str, Any]
     """For compiling the training loop."""
+    tuned_options: Mapping[str, Any]
+    """The same where the training is long enough to repay a search for the best kernels."""
     quick_options: Mapping[str, Any]
     """For compiling the functions that run only a few times."""
 
@@ -85,6 +89,7 @@ def cpu_backend(devices: int, local: int, cores: int) -> Backend:
         memory=psutil.virtual_memory().total // local,
         cache=6e5,  # More lanes than fit in the cache are slower than one after another.
         batches_convolutions=False,
+        mixes_optimizers=False,
         launch=5e-7,
         flop=1 / 70e9,
         convolution_flop=1 / 40e9,
@@ -96,12 +101,20 @@ def cpu_backend(devices: int, local: int, cores: int) -> Backend:
         aligned=1.25,
         block=1,
         options={},
+        tuned_options={},
         quick_options={"xla_backend_optimization_level": 1},
     )
 
 
 def accelerator_backend(platform: str, devices: int, memory: int) -> Backend:
     """Describe GPUs or TPUs with `memory` bytes each. The prices are an H100's."""
+    concurrent: dict[str, Any] = {}
+    no_search: dict[str, Any] = {}
+    if platform == "gpu":
+        # A step's small, independent kernels then overlap inside its CUDA graph.
+        concurrent = {"xla_gpu_command_buffer_scheduling_mode": "CONCURRENT"}
+        # Trying out Triton's products takes seconds, and makes a step about a fifth faster.
+        no_search = {"xla_gpu_enable_triton_gemm": False}
     return Backend(
         platform,
         devices,
@@ -110,18 +123,20 @@ def accelerator_backend(platform: str, devices: int, memory: int) -> Backend:
         memory=memory,
         cache=memory,
         batches_convolutions=True,
-        launch=2e-6,
-        flop=1 / 60e12,
-        convolution_flop=1 / 30e12,
+        mixes_optimizers=True,
+        launch=1.1e-6,
+        flop=1 / 100e12,
+        convolution_flop=1 / 80e12,
         element=1e-12,
-        byte=2e-12,
+        byte=1.3e-12,
         compile=1.5,
-        compile_slot=2e-3,
+        compile_slot=4e-3,
         batched=1.0,
-        aligned=0.7,
+        aligned=1.3,  # One wide product needs the weights transposed, which costs more than it saves.
         block=16,
-        options={},
-        quick_options={},
+        options=concurrent | no_search,
+        tuned_options=concurrent,
+        quick_options=no_search,
     )
 
 

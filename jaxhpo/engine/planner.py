@@ -11,6 +11,8 @@ from .backend import Backend
 from .buckets import Bucket, Family, ladder
 from .runs import Run
 
+_LONG = 12.0
+"""Seconds of work from which a program is worth tuning."""
 _KEPT = 128
 """Buckets, and initialisers, that stay compiled. Those unused for longest make room."""
 
@@ -22,6 +24,8 @@ class Shape(NamedTuple):
     lanes: int
     aligned: bool
     """Whether the lanes share one stream of batches and keys."""
+    tuned: bool = False
+    """Whether the compiler may take its time."""
 
 
 @dataclass(eq=False)
@@ -147,6 +151,7 @@ class Planner:
             options += [Shape(bucket, int(n), aligned) for n in np.unique(counts) if 1 < n <= most]
         shape = min(options, key=total)
         if shape not in known:
+            shape = shape._replace(tuned=total(shape) > _LONG)
             known.append(shape)
         return [
             Pack(shape, members, [self._initialiser(run) for run in members], float(seconds))

@@ -103,7 +103,7 @@ def _work(packs: Sequence[Pack]) -> tuple[float, float]:
     """Return the estimated seconds of the runs at their true sizes, and as packed."""
     seconds = local_backend().lane_seconds
     useful = sum(run.steps * seconds(_true_cost(run)) for pack in packs for run in pack.runs)
-    bucket, lanes, _ = packs[0].shape
+    bucket, lanes, *_ = packs[0].shape
     return useful, sum(pack.runs[0].steps for pack in packs) * lanes * bucket.lane_seconds
 
 

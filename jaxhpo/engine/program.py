@@ -34,7 +34,7 @@ class _Compiled:
         self, function: Any, device: Any, options: Mapping[str, Any], clock: Clock
     ) -> None:
         self._function, self._options, self._clock = function, dict(options), clock
-        self._sharding = jax.sharding.SingleDeviceSharding(device)
+        self._sharding = jax.device_put(np.int32(0), device).sharding
         self._lock = threading.Lock()
         self._compiled: Callable[..., Any] | None = None
 
@@ -87,9 +87,10 @@ class Program:
         def compiled(function: Callable[..., Any]) -> _Compiled:
             return _Compiled(jax.jit(function), device, backend.quick_options, clock)
 
+        options = backend.tuned_options if shape.tuned else backend.options
         self._start = compiled(self._traced_start)
         self._advance = _Compiled(
-            jax.jit(self._traced_advance, donate_argnums=3), device, backend.options, clock
+            jax.jit(self._traced_advance, donate_argnums=3), device, options, clock
         )
         self._measure = compiled(self._traced_measure)
         self._take = compiled(lambda state, lane: [leaf[lane] for leaf in state])

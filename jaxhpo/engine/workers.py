@@ -112,7 +112,7 @@ class Workers:
 
     def _smaller(self, pack: Pack, *, halve: bool) -> list[Pack]:
         """Return packs to try after `pack` failed: fewer lanes, and then no padding."""
-        bucket, lanes, aligned = pack.shape
+        bucket, lanes, aligned, _ = pack.shape
         if lanes > 1:
             lanes = -(-lanes // 2) if halve else 1
             shape = Shape(bucket, lanes, aligned and lanes > 1)

@@ -24,6 +24,7 @@ from .scoring import Scoring
 FORMAT = 1
 _DESCRIPTION = "model.json"
 _FIGURES = ("metric", "test_score", "test_metrics", "baseline", "history")
+_KEYS = ("build", "config", "encoding", "stats", "confusion", *_FIGURES)
 
 
 class Final:
@@ -165,6 +166,8 @@ def read_description(path: str | os.PathLike[str]) -> dict[str, Any]:
     try:
         description = json.loads(file.read_text(encoding="utf-8"))
         version = description["format"]
+        if version == FORMAT and (missing := [key for key in _KEYS if key not in description]):
+            raise ValueError(f"it has no {missing[0]!r}")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{path} is not a saved model: cannot read {file} ({error}).") from None
     if version != FORMAT:

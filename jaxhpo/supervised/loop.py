@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from ..engine.candidate import Lane, Loop
 from ..engine.leaves import as_key
@@ -54,7 +53,7 @@ class SupervisedLoop(Loop):
         weights = leaves[: self.trained]
         if self.optimizer is None:
             return leaves + lane.pieces["begin"](*weights)
-        return leaves + jax.tree.leaves(self.optimizer.at(lane.numbers, 0).init(weights))
+        return leaves + self.optimizer.start(lane.numbers, weights)
 
     def step(self, lane: Lane, state: list[jax.Array], index: jax.Array) -> list[jax.Array]:
         own = self.trained + self.carried
@@ -64,10 +63,7 @@ class SupervisedLoop(Loop):
         if self.optimizer is None:
             updated = lane.pieces["update"](*weights, *slots, *gradients)
         else:
-            rule = self.optimizer.at(lane.numbers, index)
-            structure: Any = jax.tree.structure(jax.eval_shape(rule.init, weights))
-            changes, after = rule.update(gradients, structure.unflatten(slots), weights)
-            updated = jax.tree.leaves((optax.apply_updates(weights, changes), after))
+            updated = self.optimizer.update(lane.numbers, index, weights, slots, gradients)
         return updated[: self.trained] + results[self.trained :] + updated[self.trained :]
 
     def _batch(self, lane: Lane, index: jax.Array) -> list[jax.Array]:

@@ -4,11 +4,18 @@ import math
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import optax
 
 from ..errors import InputError, unknown
+
+Leaves = list[Any]
+_ADAMW_DECAY = 1e-4
+"""optax's default."""
 
 
 class _Recipe(NamedTuple):
@@ -59,39 +66,93 @@ def check_name(kind: str, name: Any) -> str:
 
 @dataclass(frozen=True)
 class NamedOptimizer:
-    """An optimizer without its numbers.
+    """Optimizers without their numbers. A lane value picks one of `names`, if there are several.
 
-    All of these act on each weight alone, so they run on padded weights as they are.
+    All of them act on each weight alone, so they run on padded weights as they are. Their state is
+    a list of *slots*: a count of steps, and then up to two arrays for each weight.
     """
 
-    name: str
+    names: tuple[str, ...]
     schedule: str
     given: tuple[str, ...]
 
     @classmethod
     def read(
-        cls, setting: Callable[[str], Any], steps: int
+        cls, setting: Callable[[str], Any], steps: int, *, any_name: bool
     ) -> tuple["NamedOptimizer", dict[str, float]]:
-        """Return an optimizer and its numbers, asking `setting` only for those that it takes."""
+        """Return an optimizer and its numbers, asking `setting` only for those that it takes.
+
+        With `any_name`, the optimizer is the same for all names, so that they share a program.
+        """
         name = check_name("optimizer", setting("optimizer") or "adam")
         schedule = check_name("schedule", setting("schedule") or "constant")
         values = {"lr": OPTIMIZERS[name].lr}
+        if any_name:  # These do what leaving them out does.
+            decay = _ADAMW_DECAY if name == "adamw" else 0.0
+            values |= {"momentum": 0.0, "rho": 0.9, "weight_decay": decay}
+            values["which"] = list(OPTIMIZERS).index(name)
         for number in ("lr", *OPTIMIZERS[name].keywords, "weight_decay"):
             if (value := setting(number)) is not None:
                 values[number] = check_number(number, value)
-        optimizer = cls(name, schedule, tuple(values))
+        optimizer = cls(tuple(OPTIMIZERS) if any_name else (name,), schedule, tuple(values))
         # Only a schedule reads the duration. Without one, all durations are one run.
         return optimizer, values if schedule == "constant" else values | {"steps": steps}
 
-    def at(self, values: Mapping[str, Any], step: Any) -> optax.GradientTransformation:
-        """Return the optax rule for one step."""
-        recipe, lr = OPTIMIZERS[self.name], values["lr"]
+    def start(self, values: Mapping[str, Any], weights: Leaves) -> Leaves:
+        """Return the first slots."""
+        states = [_rule(name, values, 1.0).init(weights) for name in self.names]
+        spare = [jnp.zeros((), jnp.int32), *map(jnp.zeros_like, weights * 2)]
+        spare = spare[: max(len(_slots(state, spare[:1])) for state in states)]
+        return _pick(values, [_slots(state, spare) for state in states])
+
+    def update(
+        self,
+        values: Mapping[str, Any],
+        step: Any,
+        weights: Leaves,
+        slots: Leaves,
+        gradients: Leaves,
+    ) -> Leaves:
+        """Return the weights and then the slots, after one step."""
+        factor = 1.0
         if self.schedule != "constant":
-            lr *= SCHEDULES[self.schedule](step * (1000 / values["steps"]))
-        options = {
-            theirs: values[ours] for ours, theirs in recipe.keywords.items() if ours in values
-        }
-        rule = recipe.factory(lr, **options)
-        if "weight_decay" in values and "weight_decay" not in options:
-            return optax.chain(optax.add_decayed_weights(values["weight_decay"]), rule)
-        return rule
+            factor = SCHEDULES[self.schedule](step * (1000 / values["steps"]))
+        results = []
+        for rule in (_rule(name, values, factor) for name in self.names):
+            shapes, structure = jax.tree.flatten(jax.eval_shape(rule.init, weights))
+            arrays = iter(slots[1:])
+            own = [slots[0] if _is_count(shape) else next(arrays) for shape in shapes]
+            changes, state = rule.update(gradients, jax.tree.unflatten(structure, own), weights)
+            results.append([*optax.apply_updates(weights, changes), *_slots(state, slots)])
+        return _pick(values, results)
+
+
+def _rule(name: str, values: Mapping[str, Any], factor: Any) -> optax.GradientTransformation:
+    recipe = OPTIMIZERS[name]
+    options = {theirs: values[ours] for ours, theirs in recipe.keywords.items() if ours in values}
+    rule = recipe.factory(values["lr"] * factor, **options)
+    if "weight_decay" in values and "weight_decay" not in options:
+        return optax.chain(optax.add_decayed_weights(values["weight_decay"]), rule)
+    return rule
+
+
+def _is_count(leaf: Any) -> bool:
+    return leaf.dtype == jnp.int32
+
+
+def _slots(state: Any, others: Leaves) -> Leaves:
+    """Return an optax state as slots. Those that it does not have come from `others`."""
+    leaves = jax.tree.leaves(state)
+    slots = [next(filter(_is_count, leaves), others[0]), *filterfalse(_is_count, leaves)]
+    return slots + others[len(slots) :]
+
+
+def _pick(values: Mapping[str, Any], options: list[Leaves]) -> Leaves:
+    """Return the lane's own option. XLA fuses all of them into the one pass over the weights."""
+    if len(options) == 1:
+        return options[0]
+    which = values["which"].astype(jnp.int32)
+    return [
+        jax.lax.select_n(which, *(leaf.astype(leaves[0].dtype) for leaf in leaves))
+        for leaves in zip(*options, strict=True)
+    ]

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from ..data import Dataset
+from ..engine.backend import local_backend
 from ..engine.candidate import Candidate
 from ..engine.jobs import State
 from ..engine.reading import ReadCache
@@ -195,8 +196,9 @@ class Supervised(Task):
             pieces |= self._chains(config, chain, duration * unit, weights, network.trained_paths)
             slots: Any = tuple(pieces["begin"].outputs)
         else:
-            optimizer, numbers = NamedOptimizer.read(setting, duration * unit)
-            slots = optimizer.name, "momentum" in numbers
+            any_name = "optimizer" in config and local_backend().mixes_optimizers
+            optimizer, numbers = NamedOptimizer.read(setting, duration * unit, any_name=any_name)
+            slots = optimizer.names, numbers.get("which"), "momentum" in numbers
         return Candidate(
             model.init,
             pieces,

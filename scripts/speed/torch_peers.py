@@ -55,9 +55,9 @@ class Trainer:
 
     def optimizer(self, weights: Iterable[Tensor], config: Config) -> torch.optim.Optimizer:
         options = {"lr": config["lr"]} if "lr" in config else {}
-        if self.graphs and config["optimizer"] == "adam":
+        if self.graphs:
             options["capturable"] = True
-        return OPTIMIZERS[config["optimizer"]](weights, **options)
+        return OPTIMIZERS[config.get("optimizer", "adam")](weights, **options)
 
     def fit(
         self, loss: Callable[..., Tensor], optimizer: Any, config: Config, rows: Tensor

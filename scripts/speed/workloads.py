@@ -47,7 +47,7 @@ class Workload:
     def configs(self, size: Size, seed: int) -> list[Config]:
         """Return the candidates."""
         rng = np.random.default_rng(seed)
-        fixed = {"epochs": size.epochs, "optimizer": "adam"}
+        fixed = {"epochs": size.epochs}
         if self.grid:
             points = itertools.product(*self.grid.values())
             return [{**fixed, **self.sizes, **dict(zip(self.grid, p, strict=True))} for p in points]
@@ -94,7 +94,7 @@ WORKLOADS = {
         data="digits",
     ),
     "small-mlp": Workload(
-        "mlp", {"width": 32, "batch_size": 32}, Size(64, 60000, 3, 4), Size(256, 60000, 10, 2), 4
+        "mlp", {"width": 32, "batch_size": 32}, Size(64, 60000, 3, 4), Size(1024, 60000, 10, 1), 4
     ),
     "small-mlp-mixed": Workload(
         "mlp",
@@ -108,7 +108,7 @@ WORKLOADS = {
         "mlp",
         {"width": _WIDTHS, "second_width": _WIDTHS, "batch_size": _BATCHES},
         Size(64, 60000, 3, 6),
-        Size(200, 60000, 20, 3),
+        Size(200, 60000, 10, 3),
     ),
     "wide-mlp": Workload(
         "mlp",
@@ -145,7 +145,7 @@ WORKLOADS = {
         {"filters": range(4, 17), "second_filters": range(8, 33), "kernel": [3, 4, 5]}
         | {"batch_size": 32},
         Size(32, 30000, 1, 6),
-        Size(128, 60000, 5, 3),
+        Size(128, 60000, 3, 3),
     ),
     "lstm": Workload(
         "lstm", {"width": 32, "batch_size": 32}, Size(32, 30000, 2, 2), Size(128, 60000, 5, 2)
@@ -154,7 +154,7 @@ WORKLOADS = {
         "lstm",
         {"width": range(8, 65), "batch_size": 32},
         Size(32, 30000, 2, 4),
-        Size(128, 60000, 5, 3),
+        Size(128, 60000, 3, 3),
     ),
     "transformer": Workload(
         "transformer", {"width": 32, "batch_size": 32}, Size(16, 30000, 2, 2), Size(64, 60000, 5, 1)
@@ -163,9 +163,9 @@ WORKLOADS = {
         "transformer",
         {"width": range(16, 65, 8), "batch_size": 32},
         Size(16, 30000, 2, 4),
-        Size(64, 60000, 5, 2),
+        Size(64, 60000, 3, 2),
     ),
     "vgg-mixed": Workload(
-        "vgg", _VGG | {"batch_size": 64}, Size(8, 1200, 1, 4), Size(10, 60000, 2, 3)
+        "vgg", _VGG | {"batch_size": 64}, Size(8, 1200, 1, 4), Size(10, 60000, 2, 2)
     ),
 }

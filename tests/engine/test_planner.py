@@ -12,11 +12,6 @@ from jaxhpo.engine import Engine, Job, backend, buckets, planner
 from jaxhpo.engine import engine as engine_module
 
 
-@pytest.fixture
-def two_cores(monkeypatch):
-    monkeypatch.setattr(engine_module, "local_backend", lambda: backend.cpu_backend(1, 1, 2))
-
-
 def packs_of(engine, configs):
     return [pack for wave in engine.rehearse(list(map(Job, configs))) for pack in wave.packs]
 
@@ -55,7 +50,7 @@ def test_padding_is_weighed_against_compiling(two_cores):
     assert "size: padding that would cost more than compiling" in repr(long)
 
 
-def test_a_plan_names_what_keeps_programs_apart():
+def test_a_plan_names_what_keeps_programs_apart(two_cores):
     def build(config, spec, rngs):
         return nnx.Sequential(mlp(config, spec, rngs), getattr(jnp, config["last"]))
 
@@ -67,7 +62,7 @@ def test_a_plan_names_what_keeps_programs_apart():
     assert "Config 5 fails. AttributeError" in text
 
 
-def test_one_long_run_does_not_hold_up_thirty_short_ones():
+def test_one_long_run_does_not_hold_up_thirty_short_ones(two_cores):
     task = descent(duration=lambda config: config["n"])
     configs = [{"lr": 1e-4 * i, "size": 10**6, "n": 5000 if i else 50_000} for i in range(31)]
     assert hp.plan(task, configs).padding < 0.35

@@ -1,5 +1,7 @@
 """The engine against a plain Flax loop, one candidate at a time."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,8 +11,9 @@ from flax import linen, nnx
 from training import blobs, cross_entropy, mlp, outcomes, plain_loop, run
 
 import jaxhpo as hp
-from jaxhpo.engine import Engine, Job
+from jaxhpo.engine import Engine, Job, backend
 from jaxhpo.supervised import feeder
+from jaxhpo.supervised import task as task_module
 
 DATA = blobs()
 
@@ -35,30 +38,30 @@ def test_mixed_widths_batches_folds_and_seeds_train_as_they_would_alone():
         assert outcome.metrics["parameters"] == 10 * config["width"] + 3
 
 
-@pytest.mark.parametrize(
-    ("settings", "rule"),
-    [
-        (
-            {"optimizer": "sgd", "momentum": 0.8, "weight_decay": 0.1, "schedule": "cosine"},
-            optax.chain(
-                optax.add_decayed_weights(0.1), optax.sgd(optax.cosine_decay_schedule(0.01, 6), 0.8)
-            ),
-        ),
-        ({"optimizer": "rmsprop", "rho": 0.5}, optax.rmsprop(0.001, decay=0.5)),
-        (
-            {"optimizer": "adamw", "lr": 0.1, "weight_decay": 0.5},
-            optax.adamw(0.1, weight_decay=0.5),
-        ),
-        ({"optimizer": "adamax"}, optax.adamax(0.002)),
-        ({"optimizer": "adagrad"}, optax.adagrad(0.01)),
-        ({"optimizer": "adadelta", "rho": 0.95}, optax.adadelta(1.0, rho=0.95)),
-    ],
-)
-def test_named_optimizers_are_optaxs(settings, rule):
-    rows = len(DATA.split().folds[0][0])
-    config = {"batch_size": rows // 2 + 1, "epochs": 3, **settings}
-    [outcome] = run(hp.Supervised(mlp, DATA, metric="loss"), [config])
-    assert outcome.score == loss_alone(mlp, config, rule)
+NAMED = [
+    (
+        {"optimizer": "sgd", "momentum": 0.8, "weight_decay": 0.1},
+        optax.chain(optax.add_decayed_weights(0.1), optax.sgd(0.01, 0.8)),
+    ),
+    ({"optimizer": "sgd", "schedule": "cosine"}, optax.sgd(optax.cosine_decay_schedule(0.01, 6))),
+    ({"optimizer": "rmsprop", "rho": 0.5}, optax.rmsprop(0.001, decay=0.5)),
+    ({"optimizer": "adamw", "lr": 0.1, "weight_decay": 0.5}, optax.adamw(0.1, weight_decay=0.5)),
+    ({"optimizer": "adamax"}, optax.adamax(0.002)),
+    ({"optimizer": "adagrad"}, optax.adagrad(0.01)),
+    ({"optimizer": "adadelta"}, optax.adadelta(1.0)),
+]
+
+
+def test_named_optimizers_are_optaxs_in_one_program_or_in_many(monkeypatch):
+    lengths = {"batch_size": len(DATA.split().folds[0][0]) // 2, "epochs": 3}
+    configs = [settings | lengths for settings, _ in NAMED]
+    expected = [loss_alone(mlp, lengths, rule) for _, rule in NAMED]
+    for mixes, programs in (True, 2), (False, len(NAMED)):
+        changed = dataclasses.replace(backend.local_backend(), mixes_optimizers=mixes)
+        monkeypatch.setattr(task_module, "local_backend", lambda changed=changed: changed)
+        with Engine(hp.Supervised(mlp, DATA, metric="loss")) as engine:
+            assert [outcome.score for outcome in outcomes(engine, configs)] == expected
+            assert engine.compiled == programs
 
 
 def test_a_users_chain_sees_true_shapes_and_steps():
@@ -106,7 +109,7 @@ def test_batch_norm_dropout_and_class_weights():
     assert run(task, configs)[0].score == expected
 
 
-def test_many_learning_rates_read_one_batch_and_stop_at_their_own_epochs():
+def test_many_learning_rates_read_one_batch_and_stop_at_their_own_epochs(two_cores):
     configs = [{"lr": 0.001 * n, "batch_size": 8, "epochs": 10 + n % 3} for n in range(1, 14)]
     task = hp.Supervised(mlp, DATA, metric="loss")
     with Engine(task) as engine:
