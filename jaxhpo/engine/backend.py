@@ -132,7 +132,7 @@ def accelerator_backend(platform: str, devices: int, memory: int) -> Backend:
         compile=1.5,
         compile_slot=4e-3,
         batched=1.0,
-        aligned=1.3,  # One wide product needs the weights transposed, which costs more than it saves.
+        aligned=1.3,  # One wide product needs the weights transposed, at a greater cost.
         block=16,
         options=concurrent | no_search,
         tuned_options=concurrent,

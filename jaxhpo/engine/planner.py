@@ -151,7 +151,7 @@ class Planner:
             options += [Shape(bucket, int(n), aligned) for n in np.unique(counts) if 1 < n <= most]
         shape = min(options, key=total)
         if shape not in known:
-            shape = shape._replace(tuned=total(shape) > _LONG)
+            shape = shape._replace(tuned=bool(total(shape) > _LONG))
             known.append(shape)
         return [
             Pack(shape, members, [self._initialiser(run) for run in members], float(seconds))
