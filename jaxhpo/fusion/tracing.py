@@ -26,6 +26,9 @@ class Layout:
 _programs: weakref.WeakValueDictionary[bytes, Program] = weakref.WeakValueDictionary()
 _layouts: weakref.WeakValueDictionary[bytes, Layout] = weakref.WeakValueDictionary()
 
+_SHAPES_BETWEEN_CLEARINGS = 1000
+_shapes_seen: set[int] = set()
+
 
 class Trace:
     """A traced function: a shared program, with this candidate's sizes and constants.
@@ -68,7 +71,20 @@ def trace(fn: Callable[..., Any], *args: Any) -> Trace:
     # JAX caches by function, and would miss a change in what `fn` closes over.
     closed, outputs = jax.make_jaxpr(lambda *args: fn(*args), return_shape=True)(*args)
     jaxpr, _ = partial_eval.dce_jaxpr(closed.jaxpr, [True] * len(closed.out_avals), True)
-    return Trace(Flattened(jaxpr, closed.consts), jax.tree.structure(outputs))
+    result = Trace(Flattened(jaxpr, closed.consts), jax.tree.structure(outputs))
+    _limit_jax_caches(result)
+    return result
+
+
+def _limit_jax_caches(trace: Trace) -> None:
+    """Clear JAX's caches now and then: it keeps each `jnp` function at every shape, for ever.
+
+    That is about 0.4 MB for each small network. Programs compiled ahead of time are not affected.
+    """
+    _shapes_seen.add(hash(trace.sizes.tobytes()))
+    if len(_shapes_seen) >= _SHAPES_BETWEEN_CLEARINGS:
+        _shapes_seen.clear()
+        jax.clear_caches()
 
 
 def difference(a: Trace, b: Trace) -> str:

@@ -13,6 +13,7 @@ from jax.extend.core import Primitive
 
 from jaxhpo import fusion
 from jaxhpo.errors import InputError
+from jaxhpo.fusion import tracing
 
 X = normal(3)
 
@@ -253,6 +254,16 @@ def test_structure_is_shared_and_dies_with_its_traces():
     del first, second
     gc.collect()
     assert [reference() for reference in held] == [None, None]
+
+
+def test_what_jax_remembers_of_old_shapes_is_let_go(monkeypatch):
+    monkeypatch.setattr(tracing, "_SHAPES_BETWEEN_CLEARINGS", 3)
+    monkeypatch.setattr(tracing, "_shapes_seen", set())
+    traced = []
+    inner = jax.jit(lambda x: traced.append(len(x)) or x)
+    for size in (1, 2, 1, 2, 1, 3, 1):
+        fusion.trace(inner, normal(size))
+    assert traced == [1, 2, 3, 1]
 
 
 def test_fit():
