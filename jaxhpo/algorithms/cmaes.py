@@ -143,18 +143,22 @@ class Strategy:
         quartile = losses[self.size // 4]
         stalled = jnp.where(quartile < run.record, 0, run.stalled + 1)
         run = run._replace(record=jnp.minimum(quartile, run.record), stalled=stalled)
-        spread = run.sigma * jnp.linalg.norm(run.factor, axis=1)
-        # A NaN, from a covariance too narrow for its precision, also fails this comparison.
-        alive = (spread.sum() > 0) & (spread.max() > jnp.finfo(float).eps)
         lost = (run.generations == 1) & (losses[0] == jnp.inf)
-        going = alive & ~lost & (stalled < self._patience)
+        going = self._has_room(run) & ~lost & (stalled < self._patience)
         fresh = self.begin(state.spare, self._sigma)
         return state._replace(run=jax.tree.map(lambda a, b: jnp.where(going, a, b), run, fresh))
+
+    def _has_room(self, run: Run) -> Array:
+        """Return whether the Gaussian still covers more distinct floats than it has samples."""
+        continuous = ~self._cube.discrete[self._axes]
+        floats = jnp.maximum(run.sigma * jnp.diag(run.factor) / jnp.finfo(run.sigma.dtype).eps, 1)
+        # A NaN, from a covariance too narrow for its precision, fails the comparison too.
+        return (jnp.log(floats) * continuous).sum() >= math.log(self.size) * continuous.any()
 
     def _foreign(self, state: CmaesState, positions: Array) -> Array:
         """Return which rows are not the configs that were asked for."""
         gaps = self._cube.canonical(positions) - self._cube.canonical(state.asked)
-        return abs(gaps).max(axis=1) > 4 * jnp.finfo(float).eps
+        return abs(gaps).max(axis=1) > 4 * jnp.finfo(gaps.dtype).eps
 
     def _steps(self, state: CmaesState, positions: Array) -> Array:
         mean, sigma = state.run.mean, state.run.sigma
@@ -164,7 +168,8 @@ class Strategy:
     def _adapt(self, run: Run, steps: Array, foreign: Array, succeeded: Array) -> Run:
         """Return the Gaussian after one generation, whose `steps` are sorted best first."""
         rates, n = self._rates, len(self._axes)
-        whitened = solve_triangular(run.factor, steps.T, lower=True).T
+        # Solving for all the steps at once would wake BLAS threads, which cost more than they save.
+        whitened = steps @ solve_triangular(run.factor, jnp.eye(n), lower=True).T
         lengths = jnp.sqrt((whitened**2).sum(axis=1) + 1e-12)
         # A point from elsewhere must not count as a longer step than a sample could be
         # (Hansen, "Injecting External Solutions Into CMA-ES", 2011).

@@ -104,10 +104,13 @@ def test_cmaes_solves_a_mixed_problem_with_its_optimum_on_a_bound():
     assert np.median([loop(rule, objective, 100, seed)[1].min() for seed in range(5)]) < 1e-6
 
 
-def test_cmaes_starts_again_once_it_has_converged():
-    _, losses, _ = loop(algorithms.cmaes(cube_space(3), population=20, budget=3000), bowl, 150)
-    medians = np.median(losses, axis=1)
-    assert medians[np.argmax(medians < 1e-11) :].max() > 0.01 > 1e-11 > medians.min()
+def test_cmaes_starts_again_before_it_runs_out_of_distinct_floats():
+    rule = algorithms.cmaes(cube_space(3), population=500, budget=30_000)
+    positions, losses, _ = loop(rule, bowl, 60)
+    converged = np.argmax(losses.min(axis=1) < 1e-12)
+    assert converged > 0
+    assert losses[converged:].max() > 0.01
+    assert len(np.unique(positions.reshape(-1, 3), axis=0)) > 0.99 * 30_000
 
 
 @pytest.mark.parametrize(
