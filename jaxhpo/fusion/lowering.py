@@ -11,9 +11,8 @@ from jax import lax
 
 from jaxhpo.fusion.padded import fit_axis, pad
 
-PATCHES_ON_GPU = False
-"""Use patches and a matrix product on a GPU, where `vmap` makes grouped convolutions."""
-
+# On a GPU, patches beat cuDNN below this many channels. Each is a slice to compile, hence a limit.
+_CUDNN_CHANNELS, _MOST_PATCHES = 16, 64
 # A CPU sums a kernel's gradient over slices of the batch whose patches fit in its cache.
 _PATCH_ELEMENTS = 2**21
 # With no more channels than these, XLA's convolutions run far below a CPU's speed.
@@ -63,7 +62,7 @@ def convolve(conv: Convolution, x: Any, kernel: Any, platform: str) -> Any:
     if platform == "cpu":
         # Lanes take turns, as XLA's grouped convolutions are slow on a CPU.
         return jax.custom_batching.sequential_vmap(lambda *xs: _in_slices(conv, *xs))(x, kernel)
-    if platform == "gpu" and PATCHES_ON_GPU and not conv.grouped:
+    if platform == "gpu" and _suits_patches(conv, x, kernel):
         return _by_patches(conv, x, kernel)
     return conv(x, kernel)
 
@@ -151,6 +150,17 @@ def _numbers(rank: int) -> lax.ConvDimensionNumbers:
 
 def _placed(y: Any, places: tuple[int, ...]) -> Any:
     return lax.transpose(y, [places.index(axis) for axis in range(y.ndim)])
+
+
+def _suits_patches(conv: Convolution, x: Any, kernel: Any) -> bool:
+    """Say whether a convolution is of the thin kind that cuDNN runs slowly under `vmap`."""
+    lhs_spec, rhs_spec, out_spec = conv.dimension_numbers
+    channels = x.shape[lhs_spec[0 if is_kernel_gradient(conv.dimension_numbers) else 1]]
+    result = jax.eval_shape(conv, x, kernel)
+    outputs = math.prod(result.shape[axis] for axis in out_spec[2:])
+    taps = math.prod(kernel.shape[axis] for axis in rhs_spec[2:])
+    thin = x.ndim == 3 or channels < _CUDNN_CHANNELS
+    return thin and not conv.grouped and min(outputs, taps) <= _MOST_PATCHES
 
 
 def _by_patches(conv: Convolution, x: Any, kernel: Any) -> Any:

@@ -7,6 +7,7 @@ import pytest
 from fusion_checks import check, integers, normal, with_gradient
 from jax import lax
 
+from jaxhpo import fusion
 from jaxhpo.fusion import lowering
 
 # Rows and columns: one of each, equal ones, and more of either.
@@ -217,14 +218,16 @@ def test_kernel_gradients_summed_over_slices_of_the_batch(monkeypatch):
     check(cases, slack=0, batched=True)
 
 
-@pytest.mark.parametrize(("stride", "dilation"), [(1, 1), (2, 1), (1, 2)])
-def test_convolutions_by_patches(monkeypatch, stride, dilation):
-    monkeypatch.setattr(lowering, "PATCHES_ON_GPU", True)
+@pytest.mark.parametrize(
+    ("stride", "dilation", "channels"), [(1, 1, 3), (2, 1, 3), (1, 2, 3), (2, 1, 16)]
+)
+def test_thin_convolutions_use_patches_on_a_gpu(stride, dilation, channels):
     function = convolution(window_strides=(stride, 1), padding="SAME", rhs_dilation=(1, dilation))
-    cases = [
-        (function, normal(b, 6, 5, c), normal(k, k, c, 3)) for b, c, k in [(2, 3, 3), (3, 1, 2)]
-    ]
-    check(cases, platform="gpu", batched=True, slack=0)
+    sizes = [(2, channels, 3), (3, 1, 2)]
+    cases = [(function, normal(b, 6, 5, c), normal(k, k, c, channels)) for b, c, k in sizes]
+    merged = check(cases, platform="gpu", batched=True, slack=0)
+    program = jax.make_jaxpr(merged)([], merged.values(fusion.trace(*cases[0])), *merged.inputs)
+    assert str(program).count("conv_general_dilated") == (3 if channels == 16 else 0)
 
 
 def test_convolutions_with_channels_first():

@@ -33,7 +33,12 @@ def test_random_convolutions(seed):
         arrays = normal(batch, *lengths, inputs), normal(*taps, inputs, outputs)
         return with_gradient(convolve), *arrays
 
-    check([case() for _ in range(3)], slack=seed % 3, batched=seed % 4 == 3)
+    check(
+        [case() for _ in range(3)],
+        slack=seed % 3,
+        batched=seed % 4 == 3,
+        platform=["cpu", "gpu"][seed % 3 == 2],
+    )
 
 
 @pytest.mark.parametrize("seed", range(3 * CASES))
