@@ -25,6 +25,7 @@ from jaxhpo.algorithms.draws import Draws
 from jaxhpo.space import Space
 
 _MOST_CATEGORIES = 64  # A longer Choice is searched by its index.
+_MIRROR_PENALTY = 0.3  # Without it, a large population stays between an optimum and its image.
 _MARGIN = 0.25  # The least share of samples that differ from the likeliest discrete values.
 
 
@@ -53,8 +54,9 @@ def cmaes(space: Space, *, population: int, budget: int, sigma: float = 0.2) -> 
     """CMA-ES with active updates and the default rates of Hansen's tutorial (2016).
 
     It starts at the centre with step size `sigma`, and starts again at a random point when it has
-    converged or stalled. Samples are mirrored into the cube. A Cholesky factor stands in for the
-    covariance's square root (Krause, Arbonès and Igel, 2016), so no eigenvectors are needed.
+    converged or stalled. A sample outside the cube is mirrored back in, and ranked a little worse.
+    A Cholesky factor stands in for the covariance's square root (Krause, Arbonès and Igel, 2016),
+    so no eigenvectors are needed.
 
     For mixed spaces, each Choice has a probability for each value, which moves towards the best
     samples, and a discrete axis keeps enough spread to reach the next value. The idea is from
@@ -131,19 +133,22 @@ class Strategy:
         return positions, CmaesState(run, steps, positions, cube.start(draws, 1)[0])
 
     def tell(self, state: CmaesState, positions: Array, losses: Array) -> CmaesState:
-        order = losses.argsort()
-        losses, steps = losses[order], self._steps(state, positions)[order]
-        foreign = self._foreign(state, positions)[order]
-        run = self._adapt(state.run, steps, foreign, losses < jnp.inf)
+        foreign, by_loss = self._foreign(state, positions), losses.argsort()
+        steps = self._steps(state, positions, foreign)
+        ranks = jnp.zeros(self.size).at[by_loss].set(jnp.arange(self.size) / self.size)
+        ranks += _MIRROR_PENALTY * _overshoot(state.run, steps)
+        order = jnp.where(losses < jnp.inf, ranks, jnp.inf).argsort()
+        succeeded = losses[order] < jnp.inf
+        run = self._adapt(state.run, steps[order], foreign[order], succeeded)
         if self._listed.size:
-            weights = self._rates.good * (losses < jnp.inf)
+            weights = self._rates.good * succeeded
             active = self._cube.active(positions)[order][:, self._listed, None]
             gaps = active * (self._indicators(positions)[order] - run.odds)
             run = run._replace(odds=run.odds + self._odds_rate * jnp.tensordot(weights, gaps, 1))
-        quartile = losses[self.size // 4]
+        quartile = losses[by_loss[self.size // 4]]
         stalled = jnp.where(quartile < run.record, 0, run.stalled + 1)
         run = run._replace(record=jnp.minimum(quartile, run.record), stalled=stalled)
-        lost = (run.generations == 1) & (losses[0] == jnp.inf)
+        lost = (run.generations == 1) & ~succeeded[0]
         going = self._has_room(run) & ~lost & (stalled < self._patience)
         fresh = self.begin(state.spare, self._sigma)
         return state._replace(run=jax.tree.map(lambda a, b: jnp.where(going, a, b), run, fresh))
@@ -160,10 +165,10 @@ class Strategy:
         gaps = self._cube.canonical(positions) - self._cube.canonical(state.asked)
         return abs(gaps).max(axis=1) > 4 * jnp.finfo(gaps.dtype).eps
 
-    def _steps(self, state: CmaesState, positions: Array) -> Array:
+    def _steps(self, state: CmaesState, positions: Array, foreign: Array) -> Array:
         mean, sigma = state.run.mean, state.run.sigma
         direct = (positions[:, self._axes] - _mirror(mean)) * jnp.where(mean % 2 < 1, 1, -1) / sigma
-        return jnp.where(self._foreign(state, positions)[:, None], direct, state.steps)
+        return jnp.where(foreign[:, None], direct, state.steps)
 
     def _adapt(self, run: Run, steps: Array, foreign: Array, succeeded: Array) -> Run:
         """Return the Gaussian after one generation, whose `steps` are sorted best first."""
@@ -210,6 +215,13 @@ class Strategy:
     def _indicators(self, positions: Array) -> Array:
         index = self._cube.index(positions)[..., self._listed, None]
         return (index == jnp.arange(self._even.shape[1])).astype(float)
+
+
+def _overshoot(run: Run, steps: Array) -> Array:
+    """Return how far each sample lies outside the cube, in standard deviations."""
+    samples = run.mean + run.sigma * steps
+    spread = run.sigma * jnp.linalg.norm(run.factor, axis=1)
+    return jnp.linalg.norm((samples - samples.clip(0, 1)) / spread, axis=1)
 
 
 def _mirror(values: Array) -> Array:

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.stats import norm
 
@@ -16,6 +17,7 @@ from jaxhpo.space import Space
 
 _MOST_ROWS = 256  # A fit costs the cube of this.
 _PARENTS = 6
+_MANY_DIMENSIONS = 16
 _STAGES = 3
 _UNIFORM_SHARE = 0.15
 _STEPS = (0.7, 0.01)  # Mutations have every scale between these two.
@@ -136,8 +138,7 @@ def gp_rule(
         positions, losses = cube.snap(recent.positions[order]), recent.losses[order]
         values = _targets(losses, recent.filled, targets == "warped")
         posterior = process.fit(state.logs, positions, values, recent.filled)
-        parents = jnp.where(losses[:_PARENTS, None] < jnp.inf, positions[:_PARENTS], positions[0])
-        pool = breed(draws, posterior, parents, values[0])
+        pool = breed(draws, posterior, _parents(cube, positions, losses), values[0])
         return choose(posterior, pool, state.history, values[0]), posterior.logs
 
     def ask(draws: Draws, state: GpState) -> tuple[Array, GpState]:
@@ -167,6 +168,18 @@ def _targets(losses: Array, filled: Array, warped: bool) -> Array:
         ranks = ((losses[:, None] > losses) * 1.0 - (losses[:, None] < losses)) @ weights
         standard = 0.3 * standard + 0.7 * math.sqrt(2) * lax.erf_inv(ranks)
     return jnp.where(filled, standard, 0)
+
+
+def _parents(cube: Cube, positions: Array, losses: Array) -> Array:
+    """Return the points to mutate first, given trials that are sorted by loss."""
+    leaders = jnp.where(losses[:16, None] < jnp.inf, positions[:16], positions[0])
+    if cube.free.sum() < _MANY_DIMENSIONS:
+        return leaders[:_PARENTS]
+    # In many dimensions, an average of good points is usually better than any one of them.
+    weights = np.log(np.array([[4.5], [8.5], [16.5]]) / np.arange(1, 17)).clip(min=0)
+    averages = (weights / weights.sum(axis=1, keepdims=True)) @ leaders
+    averages = jnp.where(cube.categorical, leaders[:3], averages)
+    return jnp.concatenate([leaders[: _PARENTS - 3], cube.snap(averages)])
 
 
 def _mutate(cube: Cube, draws: Draws, parents: Array, count: int) -> Array:

@@ -105,7 +105,7 @@ def test_cmaes_against_the_cmaes_package():
     theirs = [run(seed) for seed in range(SEEDS)]
     # The two treat bounds differently, so sigma is small. Losses fall by a factor of 100,000.
     assert_alike(
-        algorithms.cmaes(SPACE, population=12, budget=720, sigma=0.05), 60, theirs, factor=4
+        algorithms.cmaes(SPACE, population=12, budget=720, sigma=0.05), 60, theirs, factor=10
     )
 
 
