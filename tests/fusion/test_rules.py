@@ -225,8 +225,10 @@ def test_thin_convolutions_use_patches_on_a_gpu(stride, dilation, channels):
     function = convolution(window_strides=(stride, 1), padding="SAME", rhs_dilation=(1, dilation))
     sizes = [(2, channels, 3), (3, 1, 2)]
     cases = [(function, normal(b, 6, 5, c), normal(k, k, c, channels)) for b, c, k in sizes]
-    merged = check(cases, platform="gpu", batched=True, slack=0)
-    program = jax.make_jaxpr(merged)([], merged.values(fusion.trace(*cases[0])), *merged.inputs)
+    check(cases, platform="gpu", batched=True, slack=0)
+    trace = fusion.trace(*cases[0])
+    merged = fusion.merge([trace], trace.sizes, platform="gpu")
+    program = jax.make_jaxpr(merged)([], merged.values(trace), *merged.inputs)
     assert str(program).count("conv_general_dilated") == (3 if channels == 16 else 0)
 
 
