@@ -54,19 +54,20 @@ def run(task, jobs, seed=0):
         return outcomes(engine, jobs)
 
 
-def plain_loop(build, config, data, rule, *, fold=0, folds=None, repeat=0, weights=None):
+def plain_loop(build, config, data, rule, *, fold=0, folds=None, repeat=0, weights=(1, 1, 1)):
     """Train stock Flax on true, unfilled batches. Return the validation logits and labels."""
     init_key, key = np.random.SeedSequence([0, repeat, fold]).generate_state(4).reshape(2, 2)
     train, validation = data.split(folds).folds[fold]
     made = nnx.jit(lambda key: build(config, data.spec, nnx.Rngs(jax.random.wrap_key_data(key))))
     model = made(init_key)
+    weights = np.array(weights) / np.array(weights)[data.labels(train)].mean()
     optimizer = nnx.Optimizer(model, rule, wrt=nnx.Param)
 
     @nnx.jit
     def step(model, optimizer, x, y):
         def loss(model):
             losses = optax.softmax_cross_entropy_with_integer_labels(model(x), y)
-            return jnp.average(losses, weights=None if weights is None else jnp.array(weights)[y])
+            return jnp.mean(losses * jnp.array(weights)[y])
 
         optimizer.update(model, nnx.grad(loss)(model))
 

@@ -44,9 +44,9 @@ def step_cost(candidate: Candidate, sizes: np.ndarray) -> fusion.Cost:
 
 
 def lane_bytes(candidate: Candidate, sizes: np.ndarray) -> float:
-    """Return about the most memory that one lane holds, with its optimizer's state."""
+    """Return about the most memory that a piece needs in one lane."""
     parts = _by_piece(candidate, sizes)
-    return 3.0 * max(piece.cost(parts[name]).bytes for name, piece in candidate.pieces.items())
+    return max(float(piece.cost(parts[name]).bytes) for name, piece in candidate.pieces.items())
 
 
 class Bucket:
@@ -109,7 +109,7 @@ class Family:
                 current[key] = self._demands.pop(key, _Demand(run.candidate))
                 for bucket in self._buckets:
                     current[key].offer(bucket)
-            current[key].steps += run.steps
+            current[key].steps += max(run.steps, 1)
             current[key].longest = max(current[key].longest, run.steps)
         self._demands = dict(list(self._demands.items())[-_REMEMBERED:]) | current
         demands = list(self._demands.values())

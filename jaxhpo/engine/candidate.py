@@ -53,7 +53,7 @@ class Candidate:
     def identity(self) -> Hashable:
         """Equal for candidates that take the same steps, however many of them."""
         values = tuple(self.numbers.items()), tuple(self.feed.items())
-        return self.loop, self.init.identity, self.traces, values
+        return self.loop, self.init.identity, self.traces, self.unit, values
 
 
 class Piece(NamedTuple):

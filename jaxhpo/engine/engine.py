@@ -139,7 +139,7 @@ class Engine:
             steps = candidate.duration * candidate.unit
             raise InputError(f"It would take {steps:,} steps, but the limit is {MOST_STEPS:,}.")
         if candidate.traces not in self._fitting:
-            needed, memory = lane_bytes(candidate, size_vector(candidate)) / 3, self._backend.memory
+            needed, memory = lane_bytes(candidate, size_vector(candidate)), self._backend.memory
             if needed > memory:
                 raise MemoryError(
                     f"It needs about {needed / 1e9:,.1f} GB, but a device has {memory / 1e9:.1f}."
@@ -152,7 +152,7 @@ class Engine:
 
         def likeness(index: int) -> Hashable:
             items = jobs[index].config.items()
-            return tuple((n, token(v)) for n, v in items if n not in ("epochs", "steps"))
+            return tuple((n, token(v)) for n, v in items if n not in self._task.durations)
 
         # Jobs that may share a run stay in one wave.
         alike: dict[Hashable, list[int]] = {}

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..errors import InputError
 from ..fusion import fit
 
 KEY = jax.ShapeDtypeStruct((2,), np.uint32)
@@ -53,11 +54,32 @@ class Layout:
         """The number of scalars in the leaves."""
         return sum(math.prod(leaf.shape) for leaf in self.shapes)
 
+    def flatten_alike(self, tree: Any, maker: str, name: str) -> list[Any]:
+        """Return the leaves of the `tree` from `maker`, or raise if it has another layout."""
+        if jax.tree.structure(tree) != self.treedef:
+            raise InputError(
+                f"{maker} must return a {name} like the one from init, {self.treedef}, "
+                f"not {jax.tree.structure(tree)}."
+            )
+        paths, leaves = [path for path, _ in jax.tree.leaves_with_path(tree)], flatten(tree)
+        for path, new, old in zip(paths, leaves, self.shapes, strict=True):
+            check_unchanged(maker, f"{name}{jax.tree_util.keystr(path)}", old, new)
+        return leaves
+
     def join(self, flat: Sequence[Any]) -> Any:
         """Return the tree with these leaves."""
         return self.treedef.unflatten(
             leaf if impl is None else jax.random.wrap_key_data(leaf, impl=impl)
             for leaf, impl in zip(flat, self.key_types, strict=True)
+        )
+
+
+def check_unchanged(maker: str, name: str, old: Any, new: Any) -> None:
+    """Raise if a step gave a leaf another shape or type, which a loop cannot carry."""
+    if (new.shape, new.dtype) != (old.shape, old.dtype):
+        raise InputError(
+            f"{maker} turns {name} from {old.dtype}{list(old.shape)} into "
+            f"{new.dtype}{list(new.shape)}. Its shape and type must stay the same."
         )
 
 

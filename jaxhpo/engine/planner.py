@@ -138,7 +138,8 @@ class Planner:
             busy = max(sum(seconds) * turns, max(seconds) * workers)
             return busy + (0 if shape in known else backend.compile_seconds(len(bucket.sizes)))
 
-        room = backend.memory / 2 / backend.threads / max(bucket.lane_bytes, 1)
+        # Half of the memory is for packs, and an optimizer's state may triple a lane's share.
+        room = backend.memory / 2 / backend.threads / max(3 * bucket.lane_bytes, 1)
         most = max(1, int(min(room, backend.cache / max(float(bucket.cost.bytes), 1))))
         if bucket.cost.conv_flops and not backend.batches_convolutions:
             most = 1

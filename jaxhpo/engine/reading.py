@@ -49,6 +49,12 @@ class Recorder(Mapping[str, Any]):
         # By identity, or a cache in the user's code could answer without a read being noted.
         return id(self)
 
+    def __deepcopy__(self, _: Any) -> "Recorder":
+        return self  # Nothing can change it, and a copy's reads would go unnoticed.
+
+    def __copy__(self) -> "Recorder":
+        return self
+
     def __repr__(self) -> str:
         return repr(dict(self))
 

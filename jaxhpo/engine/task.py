@@ -58,6 +58,8 @@ class Task:
     """The name of the score."""
     owned: tuple[str, ...] = ()
     """The parameters that the task itself reads."""
+    durations: tuple[str, ...] = ()
+    """Those of them that give the duration."""
     fold_count = 1
 
     def __init__(
@@ -125,7 +127,7 @@ class Task:
 
         def step(leaves: list[jax.Array], key: jax.Array) -> list[jax.Array]:
             state = self._step(layout.join(leaves), config, as_key(key))
-            return _same_shapes(state, layout)
+            return layout.flatten_alike(state, "step", "state")
 
         def score(leaves: list[jax.Array]) -> jax.Array:
             value = jnp.asarray(self._score(layout.join(leaves), config))
@@ -153,24 +155,6 @@ def train_one(task: Task, config: Config, seed: int, checkpoints: Path | None) -
     if outcome.error is not None:
         raise JaxhpoError(f"Training {dict(config)} failed. {outcome.error}")
     return outcome
-
-
-def _same_shapes(state: Any, layout: Layout) -> list[jax.Array]:
-    """Return the leaves of the state after a step, or raise if they differ from those before."""
-    if jax.tree.structure(state) != layout.treedef:
-        raise InputError(
-            f"step must return a state like the one from init, {layout.treedef}, "
-            f"not {jax.tree.structure(state)}."
-        )
-    leaves = flatten(state)
-    paths = (path for path, _ in jax.tree.leaves_with_path(state))
-    for path, new, old in zip(paths, leaves, layout.shapes, strict=True):
-        if (new.shape, new.dtype) != (old.shape, old.dtype):
-            raise InputError(
-                f"step turns state{jax.tree_util.keystr(path)} from {old.dtype}{list(old.shape)} "
-                f"into {new.dtype}{list(new.shape)}. Its shape and type must stay the same."
-            )
-    return leaves
 
 
 @dataclass(frozen=True)

@@ -105,4 +105,6 @@ def _first_state(
         if initialiser := initialisers[group[0]]:
             for into, leaf in zip(stacked, initialiser(runs[group[0]]), strict=True):
                 into[group] = fit(leaf, into.shape[1:])
+    for into in stacked:  # Spare lanes compute too, and a user's loop may never end on zeros.
+        into[len(runs) :] = into[0]
     return program.start(lanes, jax.device_put(stacked, program.device))

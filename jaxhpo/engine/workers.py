@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from ..fusion import merge
 from .backend import Backend, cores
 from .buckets import Bucket, size_vector
 from .checkpoints import Checkpoint
@@ -27,6 +28,7 @@ class Workers:
     def __init__(self, backend: Backend, clock: Clock) -> None:
         self._backend, self._clock = backend, clock
         self.devices = jax.local_devices()
+        self._x64 = jax.config.jax_enable_x64  # As a context manager sets it, it is one thread's.
         self._trainers = [ThreadPoolExecutor(backend.threads, "jaxhpo-train") for _ in self.devices]
         self._compilers = ThreadPoolExecutor(cores(), "jaxhpo-compile")
         self._built: dict[tuple[Any, int], Any] = {}
@@ -44,7 +46,9 @@ class Workers:
         for run, merged in zip(pack.runs, pack.initialisers, strict=True):
             if merged is not None and (merged, device) not in self._built:
                 self._ahead(partial(self._initialiser(merged, device).prepare, run), stopped)
-        return self._trainers[device].submit(self._run, pack, device, checkpoint, stopped)
+        return self._trainers[device].submit(
+            self._as_caller, partial(self._run, pack, device, checkpoint, stopped)
+        )
 
     def keep_only(self, sources: Collection[Any]) -> None:
         """Free the compiled code of all other shapes and initialisers."""
@@ -59,7 +63,11 @@ class Workers:
 
     def _ahead(self, compile: Callable[[], Any], stopped: Callable[[], bool]) -> None:
         # An error here is met again, and handled, by the pack that needs the program.
-        self._compilers.submit(lambda: stopped() or compile())
+        self._compilers.submit(self._as_caller, lambda: stopped() or compile())
+
+    def _as_caller(self, function: Callable[[], Any]) -> Any:
+        with jax.enable_x64(self._x64):
+            return function()
 
     def _prepare(self, program: Program, pack: Pack, stopped: Callable[[], bool]) -> None:
         longest, *others = program.preparations(pack.runs[0])
@@ -117,7 +125,10 @@ class Workers:
             lanes = -(-lanes // 2) if halve else 1
             shape = Shape(bucket, lanes, aligned and lanes > 1)
         elif (bucket.sizes != (sizes := size_vector(pack.runs[0].candidate))).any():
-            shape = Shape(Bucket([pack.runs[0].candidate], sizes, self._backend), 1, False)
+            [run], [padded] = pack.runs, pack.initialisers
+            init, bucket = run.candidate.init, Bucket([run.candidate], sizes, self._backend)
+            exact = padded and merge([init], init.sizes, platform=self._backend.platform)
+            return [Pack(Shape(bucket, 1, False), [run], [exact], pack.seconds)]
         else:
             return []
         return [

@@ -32,7 +32,7 @@ class Final:
 
     Attributes:
         metric: The name of the score.
-        test_score: The score on the test rows, or None if the data set has none.
+        test_score: The score on the test rows, or None if there are none or it is undefined there.
         test_metrics: All the task's metrics on the test rows.
         baseline: The test score of always answering the commonest class, or the mean.
         confusion: Test counts, with true classes as rows. None for regression.
@@ -116,9 +116,14 @@ class Final:
                 measured[name].append({key: value[None] for key, value in sums.items()})
             if self.classes is not None:
                 pairs.append((y * np.int64(outputs) + answers.argmax(-1))[scoring.counted(y, real)])
-        self.test_metrics = scoring.finish(measured["model"])
-        self.test_score = self.test_metrics[self.metric]
-        self.baseline = scoring.finish(measured["guess"])[self.metric]
+        self.test_metrics, guessed = (
+            {name: value for name, value in scoring.finish(side).items() if np.isfinite(value)}
+            for side in measured.values()
+        )
+        self.test_score, self.baseline = (
+            self.test_metrics.get(self.metric),
+            guessed.get(self.metric),
+        )
         if pairs and outputs <= 1000:
             cells = np.bincount(np.concatenate(pairs), minlength=outputs**2)
             self.confusion = cells.reshape(outputs, outputs)
@@ -203,11 +208,14 @@ def load_model(
         raise InputError(f"The weights in {path} are missing or damaged: {error}") from error
     stats = jax.tree.map(arrays.__getitem__, description["stats"])
     leaves = arrays[len(jax.tree.leaves(stats)) :]
-    saved, built = ([leaf.shape for leaf in side] for side in (leaves, networks[0].layout.shapes))
+    saved, built = (
+        [f"{leaf.dtype}{list(leaf.shape)}" for leaf in side]
+        for side in (leaves, networks[0].layout.shapes)
+    )
     if saved != built:
         raise InputError(
             f"This build makes another model than the one in {path}, which came from "
-            f"{description['build']}: its arrays have shapes {built}, not {saved}."
+            f"{description['build']}: its arrays are {built}, not {saved}."
         )
     final = Final(values, build, networks[0], leaves, encoding, stats)
     for name in _FIGURES:

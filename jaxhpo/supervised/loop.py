@@ -78,9 +78,9 @@ class SupervisedLoop(Loop):
             keys = jax.vmap(jax.random.fold_in, (None, 0))(root, np.arange(width))
             x = jax.vmap(course.augment)(keys, x)
         weights = course.scoring.counted(y, rows).astype(np.float32)
+        weights /= jnp.maximum(weights.sum(), 1)
         if course.class_weights is not None:
             weights *= jnp.asarray(course.class_weights)[lane.feed["fold"], y]
-        weights /= jnp.where(weights.any(), weights.sum(), 1)
         return jax.tree.leaves((x, encoding.targets(stats, y), weights, jax.random.key_data(key)))
 
     def measure(self, lane: Lane, state: list[jax.Array]) -> Any:

@@ -1,6 +1,9 @@
 """The loss that trains a model, and the metrics that judge it."""
 
+import copy
+import logging
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -10,6 +13,8 @@ import optax
 
 from ..data import Encoding
 from ..errors import InputError, unknown
+
+_log = logging.getLogger("jaxhpo")
 
 Loss = Callable[[jax.Array, jax.Array], jax.Array]
 Metric = Callable[[np.ndarray, np.ndarray], float]
@@ -99,8 +104,26 @@ class Scoring:
             if self.metrics.setdefault(name, function) is not function or name == "parameters":
                 raise InputError(f"Two metrics are called {name!r}. Pass a dict to name them.")
         self.metrics.setdefault("loss", None)
+        self.forget()
+
+    def forget(self) -> None:
+        """Trace the loss anew from now on."""
         # Under jit, a shape's trace and gradient are made once, however many candidates have it.
-        self.total = jax.jit(self._total)
+        self.total = jax.jit(lambda *arrays: self._total(*arrays))
+
+    def lenient(self) -> "Scoring":
+        """Return a copy in which a metric that raises is NaN, as `auc` may on few rows."""
+
+        def guarded(metric: Metric, outputs: np.ndarray, y: np.ndarray) -> float:
+            try:
+                return metric(outputs, y)
+            except Exception as error:
+                _log.warning("A metric could not be computed for the winner: %r", error)
+                return np.nan
+
+        other = copy.copy(self)
+        other.metrics = {name: m and partial(guarded, m) for name, m in self.metrics.items()}
+        return other
 
     def _total(self, outputs: jax.Array, targets: jax.Array, weights: jax.Array) -> jax.Array:
         """Return the weighted sum of the losses, with a weight for each row or each token."""
@@ -168,11 +191,15 @@ class Scoring:
 
 
 def class_weight_table(weights: Any, classes: Sequence[Any], labels: np.ndarray) -> np.ndarray:
-    """Return a weight for each class: "balanced" over `labels`, by label, or in class order."""
+    """Return a weight for each class: "balanced" over `labels`, by label, or in class order.
+
+    Their mean over `labels` is 1. A batch's own mean would cancel them in small batches.
+    """
+    labels = labels[labels >= 0]
     if isinstance(weights, str):
         if weights != "balanced":
             raise unknown("class_weights", weights, ["balanced"])
-        counts = np.bincount(labels[labels >= 0], minlength=len(classes))
+        counts = np.bincount(labels, minlength=len(classes))
         weights = counts.sum() / (len(classes) * np.maximum(counts, 1))
     elif isinstance(weights, Mapping):
         if strangers := [label for label in weights if label not in classes]:
@@ -183,6 +210,6 @@ def class_weight_table(weights: Any, classes: Sequence[Any], labels: np.ndarray)
         raise InputError(
             f"class_weights needs {len(classes)} numbers of at least 0, not {weights}."
         )
-    if not table.any():
-        raise InputError("class_weights are all 0, so nothing would be learned.")
-    return table
+    if not table[labels].any():
+        raise InputError("class_weights are 0 for all training rows, so nothing would be learned.")
+    return table / table[labels].mean()

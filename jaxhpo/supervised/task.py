@@ -26,6 +26,7 @@ from .scoring import MINIMIZED, Loss, Metric, Scoring, class_weight_table
 
 _OPTIMIZER_NUMBERS = ("lr", "momentum", "rho", "weight_decay")
 _LENGTHS = ("batch_size", "epochs", "steps")
+_TWO_DURATIONS = "Give the duration as epochs or as steps, not as both."
 _CURVE_ROWS = 1024
 """The training rows on which a refit draws its learning curve."""
 
@@ -47,7 +48,7 @@ class Supervised(Task):
         rho: The decay of the running squares in rmsprop and adadelta.
         weight_decay: Decoupled in adamw, and added to the gradient in the others.
         schedule: constant (the default), linear, cosine or warmup_cosine.
-        batch_size: 32 by default, and never more than a fold's rows.
+        batch_size: 32 by default, and never more than the largest fold's rows.
         epochs: 10 by default.
         steps: The duration in steps, in place of `epochs`.
         loss: cross_entropy, mse, mae, huber, or `loss(outputs, y)` with a value for each label.
@@ -64,6 +65,7 @@ class Supervised(Task):
     """
 
     owned = (*_OPTIMIZER_NUMBERS, "optimizer", "schedule", *_LENGTHS)
+    durations = ("epochs", "steps")
 
     def __init__(
         self,
@@ -162,11 +164,12 @@ class Supervised(Task):
                 f"{self._fixed[both[0]]!r}). Remove one of the two."
             )
         if ("epochs" in names and "steps" in fixed) or ("steps" in names and "epochs" in fixed):
-            raise InputError("Give the duration as epochs or as steps, not as both.")
+            raise InputError(_TWO_DURATIONS)
 
     def forget(self) -> None:
         self._models.clear()
         self._chains.clear()
+        self._scoring.forget()
 
     def _setting(self, config: Config, name: str) -> Any:
         if name not in self._fixed:
@@ -187,7 +190,7 @@ class Supervised(Task):
         elif epochs is None:
             duration, unit = whole_number("steps", steps), 1
         else:
-            raise InputError("Give the duration as epochs or as steps, not as both.")
+            raise InputError(_TWO_DURATIONS)
         model = self._models(config, batch)
         network, pieces = model.network, {"gradient": model.gradient, "predict": model.predict}
         if callable(chain := self._fixed.get("optimizer")):
@@ -214,12 +217,15 @@ class Supervised(Task):
     def refit(self, config: Config, *, seed: int = 0, checkpoints: Path | None = None) -> Final:
         """Train `config` on all rows but the test rows, and then score it on those, once."""
         rows, whole = self._split.fit, copy.copy(self)
+        # The curve is only a picture: a metric that fails on its rows must not cost the model.
+        whole._scoring, whole.metric, whole.curve = self._scoring.lenient(), "loss", True
         watched = np.random.default_rng(0).permutation(rows)[:_CURVE_ROWS]
         whole._use_folds([(rows, np.sort(watched))])
-        whole.curve = True
         outcome = train_one(whole, config, seed, checkpoints)
+        whole.metric = self.metric
         final = whole.final(config, outcome.state or [])
-        final.history = {"duration": [mark for mark, _ in outcome.history], **outcome.curves}
+        curves = {name: curve for name, curve in outcome.curves.items() if np.isfinite(curve).all()}
+        final.history = {"duration": [mark for mark, _ in outcome.history], **curves}
         return final
 
     def final(self, config: Config, state: State) -> Final:
@@ -232,7 +238,7 @@ class Supervised(Task):
         final = Final(config, self.build, network, leaves, self.data.encoding, feeder.statistics[0])
         final.metric = self.metric
         if len(self._split.test):
-            final.examine(self.data, self._split.test, feeder.folds[0][0], self._scoring)
+            final.examine(self.data, self._split.test, feeder.folds[0][0], self._scoring.lenient())
         return final
 
 
@@ -249,7 +255,7 @@ def _check_fixed(fixed: Mapping[str, Any]) -> None:
         else:
             check_name(name, value)
     if "epochs" in fixed and "steps" in fixed:
-        raise InputError("Give the duration as epochs or as steps, not as both.")
+        raise InputError(_TWO_DURATIONS)
     if callable(optimizer := fixed.get("optimizer")):
         if idle := [name for name in (*_OPTIMIZER_NUMBERS, "schedule") if name in fixed]:
             raise InputError(

@@ -199,3 +199,28 @@ def test_an_uneven_population_is_spread_over_all_devices(devices):
     command = [sys.executable, "-c", SHARDED, str(devices)]
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.stdout.split() == ["31", "True", str(devices)], done.stderr
+
+
+def test_spare_lanes_start_from_a_real_state(two_cores):
+    def step(x, config, key):  # It would never end on a state of zeros, but for the count.
+        grow = lambda pair: (pair[0] * config["g"], pair[1] + 1)  # noqa: E731
+        x, turns = jax.lax.while_loop(lambda p: (p[0] < 100) & (p[1] < 999), grow, (x, 0))
+        jax.debug.callback(lambda turns: seen.append(int(turns)), turns)
+        return x / 100
+
+    seen, task = [], hp.Task(lambda c, key: jnp.ones(()), step, lambda x, c: x, duration=3)
+    configs = [{"g": 2.0 + n} for n in range(24)]
+    with Engine(task) as engine:
+        engine.rehearse(list(map(Job, configs)))
+        [wave] = engine.rehearse(list(map(Job, configs[:7])))
+        assert any(len(pack.runs) < pack.shape.lanes for pack in wave.packs)
+        outcomes(engine, configs[:7])
+    assert 0 < max(seen) < 10
+
+
+def test_double_precision_reaches_the_workers():
+    task = hp.Task(
+        lambda c, k: jnp.ones(()), lambda x, c, k: x + 1e-12, lambda x, c: x, duration=10
+    )
+    with jax.enable_x64():
+        assert run(task, [{}])[0].score - 1 == pytest.approx(1e-11, rel=1e-3, abs=0)

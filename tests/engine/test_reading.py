@@ -1,3 +1,4 @@
+import copy
 import random
 
 import pytest
@@ -36,3 +37,9 @@ def test_reads_reach_an_outer_recorder_from_the_cache_too():
         recorder = Recorder({"kind": "a", "x": 1, "y": 2})
         cache(recorder)
         assert recorder.names == {"kind", "x"}
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_reads_through_a_copy_count(duplicate):
+    cache = ReadCache(lambda config: duplicate(config)["x"])
+    assert [cache({"x": x}) for x in (1, 2)] == [1, 2]

@@ -116,3 +116,15 @@ def test_only_a_refit_reads_the_test_rows(monkeypatch):
     assert not test & set(read)
     task.refit({"lr": 0.01})
     assert sorted(row for row in read if row in test) == sorted(test)
+
+
+def test_a_metric_that_fails_on_the_curves_rows_does_not_cost_the_model():
+    def picky(outputs, y):
+        if len(y) > 100:
+            raise ValueError("too many")
+        return float(len(y))
+
+    data = blobs()
+    final = hp.Supervised(mlp, data, epochs=2, metric=picky, direction="maximize").refit({})
+    assert final.test_score == len(data.split().test)
+    assert list(final.history) == ["duration", "loss"]

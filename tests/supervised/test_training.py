@@ -196,3 +196,25 @@ def test_a_diverged_network_fails_even_though_its_accuracy_is_finite():
     good, bad = run(task, [{"lr": 0.1}, {"lr": 1e12}])
     assert good.score > 0.6
     assert "diverged" in bad.error
+
+
+def test_epochs_and_steps_are_never_one_run():
+    plan = hp.plan(hp.Supervised(mlp, DATA), [{"epochs": 3}, {"steps": 3}])
+    assert sum(program.runs for program in plan.programs) == 2
+
+
+def test_class_weights_count_in_batches_of_one():
+    config = {"batch_size": 1, "epochs": 1}
+    task = hp.Supervised(mlp, DATA, optimizer="sgd", metric="loss", class_weights=[1, 9, 1])
+    assert run(task, [config])[0].score == loss_alone(
+        mlp, config, optax.sgd(0.01), weights=[1, 9, 1]
+    )
+
+
+def test_a_change_in_the_loss_is_seen_by_the_next_sweep():
+    scale = [1.0]
+    task = hp.Supervised(mlp, DATA, loss=lambda outputs, y: scale[0] * outputs.sum(axis=-1))
+    before = task.candidate({}, 0).traces
+    scale[0] = 2.0
+    task.forget()
+    assert task.candidate({}, 0).traces != before
