@@ -201,21 +201,17 @@ def test_an_uneven_population_is_spread_over_all_devices(devices):
     assert done.stdout.split() == ["31", "True", str(devices)], done.stderr
 
 
-def test_spare_lanes_start_from_a_real_state(two_cores):
-    def step(x, config, key):  # It would never end on a state of zeros, but for the count.
-        grow = lambda pair: (pair[0] * config["g"], pair[1] + 1)  # noqa: E731
-        x, turns = jax.lax.while_loop(lambda p: (p[0] < 100) & (p[1] < 999), grow, (x, 0))
-        jax.debug.callback(lambda turns: seen.append(int(turns)), turns)
-        return x / 100
-
-    seen, task = [], hp.Task(lambda c, key: jnp.ones(()), step, lambda x, c: x, duration=3)
-    configs = [{"g": 2.0 + n} for n in range(24)]
-    with Engine(task) as engine:
+def test_spare_lanes_start_from_a_real_state(two_cores, monkeypatch):
+    # A user's while_loop may never end on a state of zeros.
+    seen, start = [], program.Program.start
+    spy = lambda self, lanes, leaves: seen.append(leaves[0]) or start(self, lanes, leaves)  # noqa: E731
+    monkeypatch.setattr(program.Program, "start", spy)
+    configs = [{"lr": 0.001 * n} for n in range(1, 25)]
+    with Engine(descent()) as engine:
         engine.rehearse(list(map(Job, configs)))
-        [wave] = engine.rehearse(list(map(Job, configs[:7])))
-        assert any(len(pack.runs) < pack.shape.lanes for pack in wave.packs)
         outcomes(engine, configs[:7])
-    assert 0 < max(seen) < 10
+    assert len(seen[0]) > 7
+    np.testing.assert_array_equal(seen[0], 1)
 
 
 def test_double_precision_reaches_the_workers():
