@@ -21,7 +21,7 @@ import jaxhpo as hp
 SPACE = hp.Space(
     lr=hp.Float(1e-4, 3e-2, log=True),
     weight_decay=hp.Float(1e-4, 0.3, log=True),
-    width=hp.Int(32, 256, log=True),
+    width=hp.Int(32, 128, log=True),
 )
 
 
@@ -35,7 +35,7 @@ def build(config: Mapping[str, Any], spec: hp.data.Spec, rngs: nnx.Rngs) -> nnx.
 
 
 def rows(
-    data_dir: Path | None = None, *, budget: int = 54, epochs: int = 18, seed: int = 0
+    data_dir: Path | None = None, *, budget: int = 27, epochs: int = 18, seed: int = 0
 ) -> list[dict[str, Any]]:
     """Return a row for Halving and one for full training."""
     data, found = hp.data.load("fashion_mnist", data_dir), []
@@ -67,7 +67,7 @@ def rows(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data-dir", type=Path)
-    parser.add_argument("--budget", type=int, default=54)
+    parser.add_argument("--budget", type=int, default=27)
     parser.add_argument("--epochs", type=int, default=18)
     parser.add_argument("--seed", type=int, default=0)
     options = vars(parser.parse_args())
