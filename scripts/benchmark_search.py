@@ -95,16 +95,14 @@ def _ours(
         population=population,
         seed=seed,
     )
-    numbers = []
+    last = -1
     while trials := study.ask():
         codes = _codes(space, [trial.config for trial in trials])
         losses = problem.loss(codes, rng)
         study.tell(trials, losses)
         # A repeat is answered from memory, but it is a trial too.
-        skipped = np.diff(
-            [trial.number for trial in trials], prepend=numbers[-1] if numbers else -1
-        )
-        numbers.append(trials[-1].number)
+        skipped = np.diff([trial.number for trial in trials], prepend=last)
+        last = trials[-1].number
         rows = np.repeat(np.arange(len(trials)), skipped)
         yield codes[rows], np.where(np.diff(rows, append=len(trials)), losses[rows], np.inf)
 

@@ -108,7 +108,7 @@ class Strategy:
     def begin(self, centre: Array, sigma: Array | float, trust: float = 0.0) -> Run:
         """Return a run round `centre` (d,). `trust` is the extra chance of its categories."""
         n = len(self._axes)
-        odds = (1 - trust) * self._even + trust * self._indicators(centre)
+        odds = trust * self._indicators(centre) + (1 - trust) * self._even
         zeros, zero = jnp.zeros(n), jnp.int32(0)
         sigma = jnp.asarray(sigma, float)
         return Run(

@@ -23,7 +23,7 @@ class _Unhashable:
 
 def fingerprint(value: Any) -> Hashable:
     """Return a key that is equal for equal values of equal type, so 1, 1.0 and True all differ."""
-    kind = type(value)
+    kind: object = type(value)
     if isinstance(value, float):
         return kind, value.hex()  # NaN is the same as NaN.
     if isinstance(value, tuple | list):

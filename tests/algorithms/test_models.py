@@ -11,6 +11,7 @@ from sklearn.gaussian_process.kernels import ConstantKernel, Matern, WhiteKernel
 
 from jaxhpo import algorithms
 from jaxhpo.algorithms.cube import Cube
+from jaxhpo.algorithms.gp import _parents
 from jaxhpo.algorithms.history import CAPACITY, History
 from jaxhpo.algorithms.process import Process
 from jaxhpo.space import Choice, Float, Int, Space
@@ -89,6 +90,17 @@ def test_a_model_never_asks_again_for_what_it_knows(name, options, rounds):
     positions, _, _ = loop(rule, bowl, rounds)
     configs = DISCRETE.configs(DISCRETE.decode(positions.reshape(-1, 4)))
     assert len(set(configs)) == len(set(configs[:5])) + 5 * (rounds - 1)
+
+
+def test_in_many_dimensions_some_parents_average_the_successful_leaders():
+    cube = Cube(Space(**cube_space(19).parameters, kind=Choice([*"abcd"])))
+    positions = np.random.default_rng(0).uniform(0.6, 0.8, (16, 20)).astype(np.float32)
+    positions[10:] = 0
+    losses = np.where(np.arange(16) < 10, np.arange(16.0), np.inf)
+    parents = np.asarray(jax.jit(lambda x: _parents(cube, x, losses))(positions))
+    np.testing.assert_array_equal(parents[:3], positions[:3])
+    assert abs(parents[3:, :19] - 0.7).mean() < 0.75 * abs(positions[:3, :19] - 0.7).mean()
+    np.testing.assert_array_equal(parents[3:, 19] // 0.25, positions[:3, 19] // 0.25)
 
 
 def test_cmaes_solves_a_mixed_problem_with_its_optimum_on_a_bound():
