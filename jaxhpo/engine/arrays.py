@@ -31,7 +31,10 @@ def save_arrays(folder: str | os.PathLike[str], arrays: Sequence[Any]) -> None:
             tree[f"array{index}"] = np.zeros(1, array.dtype)
             tree[f"empty{index}"] = np.array(array.shape)
     Path(folder).absolute().parent.mkdir(parents=True, exist_ok=True)
-    _checkpointer().save(Path(folder).absolute(), tree)
+    try:
+        _checkpointer().save(Path(folder).absolute(), tree)
+    except ValueError as error:  # Orbax's storage layer reports a full disk this way.
+        raise OSError(str(error)) from error
 
 
 def load_arrays(folder: str | os.PathLike[str]) -> list[np.ndarray]:

@@ -4,8 +4,9 @@ import hashlib
 import json
 import re
 import shutil
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,14 @@ from .planner import Pack
 
 INTERVAL = 120.0
 """Seconds of training between two checkpoints of a pack."""
+
+_in_orbax = threading.Lock()
+
+
+def wait_for_orbax() -> None:
+    """Let a save or restore end. Orbax prints tracebacks if the interpreter exits under it."""
+    with _in_orbax:
+        pass
 
 
 class Checkpoint:
@@ -45,23 +54,34 @@ class Checkpoint:
         names = [p.name for p in self._folder.glob("*")] if self._folder else []
         return sorted(int(name) for name in names if name.isdigit())
 
-    def restore(self) -> tuple[list[np.ndarray], np.ndarray] | None:
+    def restore(self, stopped: Callable[[], bool]) -> tuple[list[np.ndarray], np.ndarray] | None:
         """Return the newest state and each lane's step, and give the runs their scores so far."""
         if self._folder is None or not (numbers := self._numbers()):
             return None
-        note, position, *state = load_arrays(self._folder / str(numbers[-1]))
+        with _in_orbax:
+            if stopped():
+                return None
+            try:
+                note, position, *state = load_arrays(self._folder / str(numbers[-1]))
+            except Exception:  # A kill may have cut `discard` short. Training again is safe.
+                return None
         for run, (metrics, errors) in zip(self._runs, json.loads(note.tobytes()), strict=True):
             run.metrics, run.errors = dict(metrics), dict(errors)
         return state, position
 
-    def save_if_due(self, state: Sequence[Any], position: np.ndarray) -> None:
+    def save_if_due(
+        self, state: Sequence[Any], position: np.ndarray, stopped: Callable[[], bool]
+    ) -> None:
         """Save the progress if the last checkpoint is old enough."""
         if self._folder is None or time.monotonic() - self._saved < INTERVAL:
             return
         older = self._numbers()
         note = json.dumps([(list(r.metrics.items()), list(r.errors.items())) for r in self._runs])
         arrays = [np.frombuffer(note.encode(), np.uint8), position, *state]
-        save_arrays(self._folder / str(max(older, default=0) + 1), arrays)
+        with _in_orbax:
+            if stopped():
+                return
+            save_arrays(self._folder / str(max(older, default=0) + 1), arrays)
         for number in older:
             shutil.rmtree(self._folder / str(number))
         self._saved = time.monotonic()

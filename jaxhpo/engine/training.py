@@ -32,7 +32,7 @@ def train(
     host_lanes = program.lanes(runs)
     lanes = jax.device_put(host_lanes, program.device)
     units = np.array([run.candidate.unit for run in runs])
-    if restored := checkpoint.restore():
+    if restored := checkpoint.restore(stopped):
         state, position = jax.device_put(restored[0], program.device), restored[1]
     else:
         state = _first_state(pack.runs, program, initialisers, lanes)
@@ -63,7 +63,7 @@ def train(
                 jax.block_until_ready(state)
             pace = (time.perf_counter() - sliced) / count.max()
             stride = max(1, min(int(_SLICE / pace), 8 * stride, 2**20))
-            checkpoint.save_if_due(state, position)
+            checkpoint.save_if_due(state, position, stopped)
         due = [i for i, left in enumerate(marks) if left and left[0] * units[i] == position[i]]
         windows = program.loop.measuring_windows(host_lanes.feeds)
         measured = [jax.device_get(program.measure(lanes, window, state)) for window in windows]

@@ -12,7 +12,7 @@ import jax
 from ..fusion import merge
 from .backend import Backend, cores
 from .buckets import Bucket, size_vector
-from .checkpoints import Checkpoint
+from .checkpoints import Checkpoint, wait_for_orbax
 from .clock import Clock
 from .jobs import describe
 from .planner import Pack, Shape
@@ -59,6 +59,7 @@ class Workers:
         """End the threads and let go of the programs."""
         for pool in (*self._trainers, self._compilers):
             pool.shutdown(wait=False, cancel_futures=True)
+        wait_for_orbax()
         self._built = {}
 
     def _ahead(self, compile: Callable[[], Any], stopped: Callable[[], bool]) -> None:
