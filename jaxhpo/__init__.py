@@ -2,5 +2,5 @@
 
 import lazy_loader
 
-# The names are listed in __init__.pyi and load on first use, so `jaxhpo --help` never waits for JAX.
+# The names in __init__.pyi load on first use, so `jaxhpo --help` never waits for JAX.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -56,7 +56,7 @@ class Flights:
         """Yield the outcomes that are ready, or with `wait` all that are to come."""
         while self._flying and (wait or not self._finished.empty()):
             futures = [self._finished.get() for _ in range(max(1, self._finished.qsize()))]
-            outcomes = []
+            outcomes: list[Outcome] = []
             for future in futures:
                 pack, checkpoint = self._flying.pop(future)
                 if future.result():

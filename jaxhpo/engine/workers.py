@@ -28,7 +28,7 @@ class Workers:
     def __init__(self, backend: Backend, clock: Clock) -> None:
         self._backend, self._clock = backend, clock
         self.devices = jax.local_devices()
-        self._x64 = jax.config.jax_enable_x64  # As a context manager sets it, it is one thread's.
+        self._x64 = jax.enable_x64.value  # As a context manager sets it, it is one thread's.
         self._trainers = [ThreadPoolExecutor(backend.threads, "jaxhpo-train") for _ in self.devices]
         self._compilers = ThreadPoolExecutor(cores(), "jaxhpo-compile")
         self._built: dict[tuple[Any, int], Any] = {}
