@@ -25,14 +25,14 @@ class Side(NamedTuple):
     applies: Callable[[Workload, bool], bool] = lambda workload, gpu: True
 
 
-def _digits(workload: Workload, gpu: bool) -> bool:
-    return workload.data == "digits"
+def _tiny(workload: Workload, gpu: bool) -> bool:
+    return workload is WORKLOADS["tiny-mlp"]
 
 
 SIDES = {
     "jaxhpo": Side("ours:tune", "jaxhpo"),
-    "jaxhpo-evaluate": Side("ours:evaluate", "jaxhpo", _digits),
-    "jaxhpo-command": Side("ours:command_line", "jaxhpo", _digits),
+    "jaxhpo-evaluate": Side("ours:evaluate", "jaxhpo", _tiny),
+    "jaxhpo-command": Side("ours:command_line", "jaxhpo", _tiny),
     "torch-loop": Side("torch_peers:loop", "torch"),
     "torch-processes": Side("torch_peers:processes", "torch"),
     "torch-graphs": Side("torch_peers:graphs", "torch", lambda w, gpu: gpu and not w.grid),
@@ -41,7 +41,7 @@ SIDES = {
     ),
     "jax-vmap": Side("jax_peers:vmap", "jax", lambda w, gpu: w.equal_shapes),
     "optuna-flax": Side(
-        "jax_peers:optuna_loop", "optuna", lambda w, gpu: _digits(w, gpu) and not w.equal_shapes
+        "jax_peers:optuna_loop", "optuna", lambda w, gpu: w is WORKLOADS["small-mlp-mixed"]
     ),
 }
 

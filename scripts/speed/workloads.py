@@ -137,7 +137,7 @@ WORKLOADS = {
     "cnn": Workload(
         "cnn",
         {"filters": 8, "second_filters": 16, "kernel": 3, "batch_size": 32},
-        Size(32, 30000, 2, 2),
+        Size(64, 15000, 1, 2),
         Size(128, 60000, 5, 2),
     ),
     "cnn-mixed": Workload(
@@ -157,7 +157,7 @@ WORKLOADS = {
         Size(128, 60000, 3, 3),
     ),
     "transformer": Workload(
-        "transformer", {"width": 32, "batch_size": 32}, Size(16, 30000, 2, 2), Size(64, 60000, 5, 1)
+        "transformer", {"width": 32, "batch_size": 32}, Size(64, 15000, 1, 2), Size(64, 60000, 5, 1)
     ),
     "transformer-mixed": Workload(
         "transformer",
@@ -166,6 +166,6 @@ WORKLOADS = {
         Size(64, 60000, 3, 2),
     ),
     "vgg-mixed": Workload(
-        "vgg", _VGG | {"batch_size": 64}, Size(8, 1200, 1, 4), Size(10, 60000, 2, 2)
+        "vgg", _VGG | {"batch_size": 64}, Size(6, 1200, 1, 2), Size(10, 60000, 2, 2)
     ),
 }
