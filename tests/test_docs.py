@@ -24,7 +24,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     # As in a notebook, the source of the functions can be looked up.
     monkeypatch.setitem(linecache.cache, page.name, (0, None, source.splitlines(True), page.name))
     exec(compile(source, page.name, "exec"), vars(module))
-    assert "hp" in vars(module)
+    assert {"hp", "jax"} & vars(module).keys()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

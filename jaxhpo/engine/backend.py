@@ -87,7 +87,7 @@ def cpu_backend(devices: int, local: int, cores: int) -> Backend:
         threads=max(1, cores // local),
         workers=max(devices, cores),
         memory=psutil.virtual_memory().total // local,
-        cache=6e5,  # More lanes than fit in the cache are slower than one after another.
+        cache=2.5e6,  # More lanes than fit in the cache are slower than one after another.
         batches_convolutions=False,
         mixes_optimizers=False,
         launch=5e-7,
@@ -98,7 +98,7 @@ def cpu_backend(devices: int, local: int, cores: int) -> Backend:
         compile=1.5,
         compile_slot=6e-3,
         batched=1.3,  # Batched products are no faster there, and need their weights copied.
-        aligned=1.25,
+        aligned=1.08,
         block=1,
         options={},
         tuned_options={},

@@ -159,7 +159,7 @@ def test_a_stopped_training_resumes_from_its_checkpoint(tmp_path, monkeypatch):
         assert outcomes(engine, configs, stop=stop) == []
     with Engine(task, checkpoints=tmp_path) as engine:
         assert scores(outcomes(engine, configs)) == expected
-    assert sum(taken) == 40
+    assert sum(taken[3:]) == 20  # The third slice was cut short by the stop, so it runs again.
     assert not list(tmp_path.iterdir())
 
 
