@@ -86,10 +86,12 @@ def test_regression_answers_in_the_users_units():
     final, test = task.refit({}), data.split().test
     said = final.predict(X[test])
     assert task.direction == "minimize"
-    assert final.test_score == pytest.approx(metrics.root_mean_squared_error(prices[test], said))
+    # Near 5,000, float32 rounds each answer by 0.0005.
+    rmse = metrics.root_mean_squared_error(prices[test], said)
+    assert final.test_score == pytest.approx(rmse, rel=1e-4)
     assert final.test_metrics["mae"] == pytest.approx(np.abs(prices[test] - said).mean(), rel=1e-4)
     assert final.test_metrics["worst"] == pytest.approx(metrics.max_error(prices[test], said), 1e-4)
-    assert final.test_metrics["r2"] == pytest.approx(metrics.r2_score(prices[test], said))
+    assert final.test_metrics["r2"] == pytest.approx(metrics.r2_score(prices[test], said), 1e-4)
     assert final.test_score < final.baseline / 4
 
 
