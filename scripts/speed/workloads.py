@@ -27,14 +27,12 @@ class Workload:
     Attributes:
         sizes: For each parameter of the network, a value, a range or a list to draw from.
         grid: Lists whose every combination is a candidate, in place of the draws.
-        target: The ratio to the fastest PyTorch set-up that is aimed at on a CPU.
     """
 
     network: str
     sizes: Mapping[str, Any]
     cpu: Size | None
     gpu: Size | None
-    target: float = 2
     data: str = "fashion_mnist"
     folds: int = 1
     grid: Mapping[str, Any] = field(default_factory=dict)
@@ -90,18 +88,16 @@ WORKLOADS = {
         {"width": 32, "batch_size": 32},
         Size(1024, 1797, 10, 32),
         Size(4096, 1797, 40, 8),
-        target=4,
         data="digits",
     ),
     "small-mlp": Workload(
-        "mlp", {"width": 32, "batch_size": 32}, Size(64, 60000, 3, 4), Size(1024, 60000, 10, 1), 4
+        "mlp", {"width": 32, "batch_size": 32}, Size(64, 60000, 3, 4), Size(1024, 60000, 10, 1)
     ),
     "small-mlp-mixed": Workload(
         "mlp",
         {"width": _WIDTHS, "second_width": _WIDTHS, "batch_size": _BATCHES},
         Size(200, 1797, 40, 12),
         Size(200, 1797, 1000, 3),
-        target=4,
         data="digits",
     ),
     "mlp-mixed": Workload(
@@ -122,7 +118,6 @@ WORKLOADS = {
         {"width": 512, "batch_size": 128},
         Size(0, 6000, 0, 6),
         Size(0, 60000, 0, 2),
-        target=10,
         folds=3,
         grid=_PAPER_GRID,
     ),
