@@ -90,17 +90,17 @@ def cpu_backend(devices: int, local: int, cores: int) -> Backend:
         cache=2.5e6,  # More lanes than fit in the cache are slower than one after another.
         batches_convolutions=False,
         mixes_optimizers=False,
-        launch=5e-7,
+        launch=3e-7,
         flop=1 / 70e9,
-        convolution_flop=1 / 40e9,
+        convolution_flop=1 / 60e9,
         element=2e-10,
         byte=1.3e-10,
         compile=1.5,
         compile_slot=6e-3,
         batched=1.3,  # Batched products are no faster there, and need their weights copied.
-        aligned=1.08,
+        aligned=1.15,
         block=1,
-        options={},
+        options={"xla_backend_optimization_level": 2},
         tuned_options={},
         quick_options={"xla_backend_optimization_level": 1},
     )

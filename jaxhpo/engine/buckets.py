@@ -13,7 +13,9 @@ from .runs import Run
 
 _REMEMBERED = 96
 """Past candidates of one structure that count as evidence of what later rounds will bring."""
-_PRICES = (1, 1, 1.5, 2, 3, 4)
+_VECTOR = 8
+"""Convolutions compute this many channels at a time, so only its multiples are worth a bucket."""
+_PRICES = (1, 1, 1, 1, 1.3, 1.3, 1.3, 1.3, 5)
 """What a structure's first, second, ... bucket must save, in compilations.
 
 Savings are only estimates, and each further bucket is less likely to be used again.
@@ -148,6 +150,9 @@ class Family:
         # The columns that vary, each once: a network has hundreds of slots but a few sizes.
         varies = (true != true[0]).any(axis=0)
         columns, column_of = np.unique(true, axis=1, return_inverse=True)
+        channels = np.concatenate([piece.channels for piece in candidates[0].pieces.values()])
+        wide = column_of[channels & varies]
+        columns[:, wide] += -columns[:, wide] % _VECTOR
         tight = _nested_groups(columns, steps, lambda sizes: seconds(sizes[..., column_of]))
         covers = (columns[None] <= tight[:, None]).all(axis=-1)
         tight = tight[:, column_of]
@@ -169,7 +174,8 @@ class Family:
             sizes = true[members].max(axis=0)
             # Headroom lets later rounds in, but a long training is better off without it.
             roomy = np.where(varies, ladder(tight[pick]), sizes)
-            waste = steps[members].sum() * (seconds(roomy) * 1.1 - seconds(sizes))
+            snug = columns[members].max(axis=0)[column_of]
+            waste = steps[members].sum() * (seconds(roomy) * 1.1 - seconds(snug))
             if waste < price(number) or len(np.unique(true[members], axis=0)) > 2:
                 chosen.append((candidates, roomy))
             else:

@@ -36,6 +36,7 @@ class _Terms:
     def __init__(self, program: Program) -> None:
         self._variables = program.variables
         self._work: dict[str, list[Term]] = {"dots": [], "convs": [], "elements": [], "kernels": []}
+        self.channels: list[int] = []
         self._clock = 0
         self._born = dict.fromkeys((*program.main.inputs, *program.arrays), 0)
         self._last_used: dict[int, int] = {}
@@ -75,6 +76,8 @@ class _Terms:
         elif node.name == "conv_general_dilated":
             inner = [node.operands[1].shape[a] for a in node.params["dimension_numbers"][1][1:]]
             self._work["convs"].append((*written[0], *inner))
+            result = self._variables[node.results[0]]
+            self.channels.append(result.shape[node.params["dimension_numbers"][2][1]])
         else:
             self._work["elements"].extend(written)
 
@@ -94,9 +97,18 @@ def _table(terms: Sequence[Term]) -> np.ndarray:
 _terms: weakref.WeakKeyDictionary[Program, _Terms] = weakref.WeakKeyDictionary()
 
 
+def _terms_of(program: Program) -> _Terms:
+    return _terms.get(program) or _terms.setdefault(program, _Terms(program))
+
+
+def channels(program: Program) -> list[int]:
+    """Return the slots that hold the output channels of convolutions."""
+    return _terms_of(program).channels
+
+
 def cost(program: Program, sizes: np.ndarray) -> Cost:
     """Return the cost of `program` at each size vector in `sizes`, of shape (..., slots)."""
-    terms = _terms.get(program) or _terms.setdefault(program, _Terms(program))
+    terms = _terms_of(program)
     sizes = np.asarray(sizes, np.float64)
     sizes = np.concatenate([sizes, np.ones((*sizes.shape[:-1], 1))], axis=-1)
     dots, convs, elements, kernels = (sizes[..., table].prod(-2).sum(-1) for table in terms.work)

@@ -12,9 +12,10 @@ import numpy as np
 from jax import lax
 
 from jaxhpo.fusion.links import Route
-from jaxhpo.fusion.padded import Padded, Size, Sizes, fit, is_key, padded_shape, regroup
+from jaxhpo.fusion.padded import Padded, Size, Sizes, fit, invariant, padded_shape, regroup
 from jaxhpo.fusion.program import Block, Edge, Node, Program, Slots
 from jaxhpo.fusion.rules import RULES, Call
+from jaxhpo.fusion.scans import Scan
 
 
 @dataclass(frozen=True)
@@ -30,27 +31,43 @@ class Interpreter:
 
     def run(self, block: Block, inputs: Sequence[Any]) -> list[Any]:
         """Return the outputs of `block`. Its inputs are arrays or `Padded` ones."""
-        known = {
-            variable: x.copy() if isinstance(x, Padded) else Padded(x, self._shape(variable))
-            for variable, x in zip(block.inputs, inputs, strict=True)
-        }
-        for node in block.nodes:
-            for variable, array in zip(node.results, self._node(node, known), strict=True):
-                known[variable] = Padded(array, self._shape(variable))
-        return [self._read(edge, known).array for edge in block.outputs]
+        known = self.enter(dict(zip(block.inputs, inputs, strict=True)))
+        self.evaluate(block.nodes, known)
+        return [self.read(edge, known).array for edge in block.outputs]
 
-    def _sizes(self, slots: Slots) -> Sizes:
+    def enter(self, values: Mapping[int, Any]) -> dict[int, Padded]:
+        """Return what a block knows at first, given arrays or `Padded` ones by variable."""
+        return {
+            variable: x.copy() if isinstance(x, Padded) else Padded(x, self.shape(variable))
+            for variable, x in values.items()
+        }
+
+    def evaluate(self, nodes: Sequence[Node], known: dict[int, Padded]) -> None:
+        """Add the results of `nodes` to what is `known`."""
+        for node in nodes:
+            known |= self.enter(dict(zip(node.results, self._node(node, known), strict=True)))
+
+    def sizes_of(self, slots: Slots) -> Sizes:
+        """Return the lane's size in each of these slots."""
         return tuple(self.sizes[slots.start : slots.stop])
 
-    def _shape(self, variable: int) -> Sizes:
-        return self._sizes(self.program.variables[variable].shape)
+    def shape(self, variable: int) -> Sizes:
+        """Return the lane's sizes of a variable."""
+        return self.sizes_of(self.program.variables[variable].shape)
 
     def _source(self, edge: Edge, known: Mapping[int, Padded]) -> Padded:
         variable = edge.variable
-        return known.get(variable) or Padded(self.constants[variable], self._shape(variable))
+        return known.get(variable) or Padded(self.constants[variable], self.shape(variable))
 
-    def _read(self, edge: Edge, known: Mapping[int, Padded]) -> Padded:
-        source, sizes = self._source(edge, known), self._sizes(edge.shape)
+    def is_direct(self, edge: Edge) -> bool:
+        """Say whether `edge` sees its variable as it is, in every lane."""
+        sizes = self.sizes_of(edge.shape)
+        routes = self.routes[edge.link]
+        return self.shape(edge.variable) == sizes and all(_stays(r, sizes) for r in routes)
+
+    def read(self, edge: Edge, known: Mapping[int, Padded]) -> Padded:
+        """Return a variable as `edge` sees it."""
+        source, sizes = self._source(edge, known), self.sizes_of(edge.shape)
         options = [_follow(source, route, sizes) for route in self.routes[edge.link]]
         if len(options) == 1:
             return options[0]
@@ -60,15 +77,16 @@ class Interpreter:
         rule = None if node.exact else RULES.get(node.name)
         operands = [
             self._source(edge, known)
-            if rule and rule.takes_scalars and not self._shape(edge.variable)
-            else self._read(edge, known)
+            if rule and rule.takes_scalars and not self.shape(edge.variable)
+            else self.read(edge, known)
             for edge in node.operands
         ]
+        if node.blocks and node.name == "scan":
+            return Scan(self, node, operands).run()
         if node.blocks:
-            control = {"scan": self._scan, "while": self._while, "cond": self._cond}[node.name]
-            return control(node, operands)
-        shapes = [self._shape(result) for result in node.results]
-        call = Call(node.primitive, node.params, self._sizes(node.numbers), shapes, self.platform)
+            return {"while": self._while, "cond": self._cond}[node.name](node, operands)
+        shapes = [self.shape(result) for result in node.results]
+        call = Call(node.primitive, node.params, self.sizes_of(node.numbers), shapes, self.platform)
         changed = node.partitionable != jax.threefry_partitionable.value
         with (
             jax.threefry_partitionable(node.partitionable) if changed else contextlib.nullcontext()
@@ -81,33 +99,10 @@ class Interpreter:
             return results
         return [fit(x, padded_shape(sizes)) for x, sizes in zip(results, shapes, strict=True)]
 
-    def _scan(self, node: Node, operands: list[Padded]) -> list[Any]:
-        params, (length,) = node.params, self._sizes(node.numbers)
-        carried, scanned = params["consts"], params["consts"] + params["carry"]
-        consts = _invariant(operands[:carried])
-
-        def step(carry: list[Any], item: tuple[list[Any], Any]) -> tuple[list[Any], list[Any]]:
-            xs, inside = item
-            outputs = self.run(node.blocks[0], [*consts, *carry, *xs])
-            new, ys = outputs[: len(carry)], outputs[len(carry) :]
-            if inside is not None:
-                new = [lax.select(inside, *pair) for pair in zip(new, carry, strict=True)]
-            return new, ys
-
-        carry, ys = lax.scan(
-            step,
-            [x.array for x in operands[carried:scanned]],
-            ([x.array for x in operands[scanned:]], length.inside),
-            length=length.padded,
-            reverse=params["reverse"],
-            unroll=params["unroll"],
-        )
-        return [*carry, *ys]
-
     def _while(self, node: Node, operands: list[Padded]) -> list[Any]:
         (test, body), first = node.blocks, node.params["cond_nconsts"]
         second = first + node.params["body_nconsts"]
-        consts = _invariant(operands[:second])
+        consts = invariant(operands[:second])
         return lax.while_loop(
             lambda carry: self.run(test, [*consts[:first], *carry])[0],
             lambda carry: self.run(body, [*consts[first:], *carry]),
@@ -118,14 +113,6 @@ class Interpreter:
         index, *arrays = (x.array for x in operands)
         branches = [lambda *xs, block=block: self.run(block, xs) for block in node.blocks]
         return lax.switch(index, branches, *arrays)
-
-
-def _invariant(operands: list[Padded]) -> list[Padded]:
-    """Mask a loop's constants once, before it. Masks that its body never reads are dead code."""
-    for operand in operands:
-        if operand.sizes and not is_key(operand.array.dtype):
-            operand.zeroed()
-    return operands
 
 
 def _follow(value: Padded, route: Route, sizes: Sizes) -> Padded:

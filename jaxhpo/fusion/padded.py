@@ -207,3 +207,11 @@ class Padded:
         else:
             total = lax.reduce_sum(self.zeroed(axes), axes)
         return self._sums.setdefault(axes, total)
+
+
+def invariant(operands: list[Padded]) -> list[Padded]:
+    """Mask a loop's constants once, before it. Masks that its body never reads are dead code."""
+    for operand in operands:
+        if operand.sizes and not is_key(operand.array.dtype):
+            operand.zeroed()
+    return operands

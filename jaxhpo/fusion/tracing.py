@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.interpreters import partial_eval
 
-from jaxhpo.fusion.cost import Cost, cost
+from jaxhpo.fusion.cost import Cost, channels, cost
 from jaxhpo.fusion.flatten import Flattened
 from jaxhpo.fusion.links import Link
 from jaxhpo.fusion.program import Program
@@ -60,6 +60,11 @@ class Trace:
             jax.ShapeDtypeStruct([sizes[slot] for slot in shape], variables[variable].dtype)
             for variable, _, shape in self.program.main.outputs
         )
+
+    @property
+    def channels(self) -> np.ndarray:
+        """Marks the `sizes` that are the output channels of convolutions."""
+        return np.isin(np.arange(len(self.sizes)), channels(self.program))
 
     def cost(self, sizes: np.ndarray) -> Cost:
         """Estimate one call at each of the padded size vectors `sizes`, of shape (..., slots)."""

@@ -4,6 +4,7 @@ import math
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
@@ -14,8 +15,28 @@ import optax
 from ..errors import InputError, unknown
 
 Leaves = list[Any]
-_ADAMW_DECAY = 1e-4
-"""optax's default."""
+_BETA1, _BETA2, _EPSILON, _ADAMW_DECAY = 0.9, 0.999, 1e-8, 1e-4
+"""optax's defaults."""
+
+
+def _adam(lr: Any, weight_decay: Any = None) -> optax.GradientTransformation:
+    """optax's Adam and AdamW, rearranged so that each weight costs one division."""
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
+        count = optax.safe_increment(state.count)
+        mean = optax.tree.update_moment(gradients, state.mu, _BETA1, 1)
+        square = optax.tree.update_moment_per_elem_norm(gradients, state.nu, _BETA2, 2)
+        root = jnp.sqrt(1 - _BETA2**count)
+        scale, floor = root / (1 - _BETA1**count), _EPSILON * root
+
+        def change(m: jax.Array, v: jax.Array) -> jax.Array:
+            return (scale * m / (jnp.sqrt(v) + floor)).astype(m.dtype)
+
+        return jax.tree.map(change, mean, square), optax.ScaleByAdamState(count, mean, square)
+
+    decay = [] if weight_decay is None else [optax.add_decayed_weights(weight_decay)]
+    moments = optax.GradientTransformation(optax.scale_by_adam().init, update)
+    return optax.chain(moments, *decay, optax.scale_by_learning_rate(lr))
 
 
 class _Recipe(NamedTuple):
@@ -28,8 +49,10 @@ class _Recipe(NamedTuple):
 OPTIMIZERS = {
     "sgd": _Recipe(optax.sgd, 0.01, {"momentum": "momentum"}),
     "rmsprop": _Recipe(optax.rmsprop, 0.001, {"momentum": "momentum", "rho": "decay"}),
-    "adam": _Recipe(optax.adam, 0.001, {}),
-    "adamw": _Recipe(optax.adamw, 0.001, {"weight_decay": "weight_decay"}),
+    "adam": _Recipe(_adam, 0.001, {}),
+    "adamw": _Recipe(
+        partial(_adam, weight_decay=_ADAMW_DECAY), 0.001, {"weight_decay": "weight_decay"}
+    ),
     "adamax": _Recipe(optax.adamax, 0.002, {}),
     "adagrad": _Recipe(optax.adagrad, 0.01, {}),
     "adadelta": _Recipe(optax.adadelta, 1.0, {"rho": "rho"}),

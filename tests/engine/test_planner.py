@@ -50,6 +50,16 @@ def test_padding_is_weighed_against_compiling(two_cores):
     assert "size: padding that would cost more than compiling" in repr(long)
 
 
+def test_channels_are_padded_to_whole_vectors(two_cores):
+    def build(config, spec, rngs):
+        convolution = nnx.Conv(6, config["filters"], (3,), rngs=rngs)
+        return nnx.Sequential(lambda x: x[:, None], convolution, lambda x: x[:, 0, : spec.outputs])
+
+    with Engine(hp.Supervised(build, blobs(), epochs=1000)) as engine:
+        packs = packs_of(engine, [{"filters": filters} for filters in (9, 10, 11, 12)])
+    assert {pack.shape.bucket.pieces["gradient"].inputs[0].shape for pack in packs} == {(16,)}
+
+
 def test_a_plan_names_what_keeps_programs_apart(two_cores):
     def build(config, spec, rngs):
         return nnx.Sequential(mlp(config, spec, rngs), getattr(jnp, config["last"]))

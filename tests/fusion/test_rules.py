@@ -8,7 +8,7 @@ from fusion_checks import check, integers, normal, with_gradient
 from jax import lax
 
 from jaxhpo import fusion
-from jaxhpo.fusion import lowering
+from jaxhpo.fusion.lowering import convolutions
 
 # Rows and columns: one of each, equal ones, and more of either.
 SHAPES = [(3, 5), (1, 4), (6, 1), (4, 4)]
@@ -212,10 +212,26 @@ def test_kernels_of_every_size_within_the_largest(stride):
 
 
 def test_kernel_gradients_summed_over_slices_of_the_batch(monkeypatch):
-    monkeypatch.setattr(lowering, "_PATCH_ELEMENTS", 500)
+    monkeypatch.setattr(convolutions, "_PATCH_ELEMENTS", 500)
     function = convolution(window_strides=(1, 1), padding="SAME")
     cases = [(function, normal(b, 4, 4, 2), normal(3, 3, 2, 3)) for b in (11, 4)]
     check(cases, slack=0, batched=True)
+
+
+@pytest.mark.parametrize(
+    ("stride", "dilation"), [((1, 1), (1, 1)), ((2, 1), (1, 2)), ((1, 2), (2, 1))]
+)
+def test_gradients_of_narrow_kernels_over_many_channels(stride, dilation):
+    function = convolution(window_strides=stride, padding="SAME", rhs_dilation=dilation)
+    sizes = [(2, 17, 3), (3, 5, 2)]
+    cases = [(function, normal(b, 6, 7, c), normal(k, 3, c, 4)) for b, c, k in sizes]
+    check(cases, slack=0, batched=stride[0] == 2)
+
+
+def test_gradients_of_wide_products_with_few_rows():
+    function = with_gradient(jnp.matmul)
+    sizes = [(3, 130, 140), (16, 7, 129), (1, 128, 5)]
+    check([(function, normal(b, n), normal(n, m)) for b, n, m in sizes], slack=0, batched=True)
 
 
 @pytest.mark.parametrize(

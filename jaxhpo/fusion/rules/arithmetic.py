@@ -7,6 +7,7 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
+from jaxhpo.fusion.lowering.products import multiply
 from jaxhpo.fusion.padded import Padded, highest, lowest
 from jaxhpo.fusion.rules.rule import Call, Form, Rule, types, unchanged, without
 
@@ -56,7 +57,7 @@ def _all_bits(dtype: Any) -> Any:
 def _dot(call: Call, lhs: Padded, rhs: Padded) -> Any:
     # Both sides are masked, since zero times NaN is NaN.
     (left, right), _ = call.params["dimension_numbers"]
-    return call.bind(lhs.zeroed(left), rhs.zeroed(right))
+    return multiply(lhs.zeroed(left), rhs.zeroed(right), call.params, call.platform)
 
 
 def _qr(call: Call, x: Padded) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from jax.extend.core import JaxprEqn
 
-from jaxhpo.fusion.lowering import Convolution, convolve, is_kernel_gradient
+from jaxhpo.fusion.lowering.convolutions import Convolution, convolve, is_kernel_gradient
 from jaxhpo.fusion.padded import Padded, fit_axis, window
 from jaxhpo.fusion.rules.rule import Call, Form, Rule, params_without, signed, types
 from jaxhpo.fusion.rules.slicing import shifted

@@ -4,11 +4,12 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn
 
-from jaxhpo.fusion.lowering import stored
+from jaxhpo.fusion.lowering.barriers import stored
 from jaxhpo.fusion.padded import Padded, Size, highest, lowest, pad, padded_shape, window
 from jaxhpo.fusion.rules.rule import Call, Form, Rule, params_without, signed
 from jaxhpo.fusion.rules.slicing import shifted
@@ -87,9 +88,9 @@ def _unrolled(
         if best is None:
             best = value
             continue
-        stays = select.bind(best, value)
-        best = lax.select(stays, best, value)
-        winner = lax.select(stays, winner, lax.full_like(winner, index))
+        # A select would become a branch, which the processor mispredicts half of the time.
+        winner = lax.max(winner, (~select.bind(best, value)).astype(np.int32) * index)
+        best = (lax.max if select is lax.ge_p else lax.min)(best, value)
     gradient, winner = stored((gradient, winner), "cpu")
     if all(length <= stride for length, stride in zip(lengths, strides, strict=True)):
         return _tiled(gradient, winner, lengths, strides)
@@ -103,14 +104,13 @@ def _unrolled(
 
 def _tiled(gradient: Any, winner: Any, lengths: tuple[int, ...], strides: tuple[int, ...]) -> Any:
     """Spread the gradients of windows that do not overlap, each over its own tile."""
-    indices = np.full(strides, -1, np.int32)
-    indices[tuple(map(slice, lengths))] = np.arange(np.prod(lengths)).reshape(lengths)
-    shape = [n for pair in zip(gradient.shape, strides, strict=True) for n in pair]
-    tiles, within = range(0, len(shape), 2), range(1, len(shape), 2)
-    won = lax.broadcast_in_dim(winner, shape, tiles) == lax.broadcast_in_dim(indices, shape, within)
-    shares = lax.broadcast_in_dim(gradient, shape, tiles)
-    result = lax.select(won, shares, lax.full_like(shares, 0))
-    return result.reshape(np.multiply(gradient.shape, strides).tolist())
+    tile = np.full(strides, -1, np.int32)
+    tile[tuple(map(slice, lengths))] = np.arange(np.prod(lengths)).reshape(lengths)
+    counts = [n if stride > 1 else 1 for n, stride in zip(gradient.shape, strides, strict=True)]
+    # One axis at a time: XLA then keeps the image's shape, and vectorises along the channels.
+    for axis, stride in enumerate(strides):
+        gradient, winner = (jnp.repeat(a, stride, axis) for a in (gradient, winner))
+    return jnp.where(winner == np.tile(tile, counts), gradient, 0)
 
 
 RULES = {

@@ -12,7 +12,7 @@ from jax import lax
 from jax.extend.core import JaxprEqn
 
 from jaxhpo.fusion.fingerprints import dtype_name
-from jaxhpo.fusion.lowering import stored
+from jaxhpo.fusion.lowering.barriers import stored
 from jaxhpo.fusion.padded import Padded, true_positions
 from jaxhpo.fusion.rules.rule import Call, Form, Rule, params_without, types
 

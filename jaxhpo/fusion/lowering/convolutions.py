@@ -1,7 +1,8 @@
-"""How work is handed to XLA so that it runs fast: convolutions above all."""
+"""Convolutions, in the forms that each back end runs fastest."""
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,17 +18,8 @@ _CUDNN_CHANNELS, _MOST_PATCHES = 16, 64
 _PATCH_ELEMENTS = 2**21
 # With no more channels than these, XLA's convolutions run far below a CPU's speed.
 _FEW_INPUTS, _FEW_OUTPUTS = 4, 16
-
-
-def stored(values: Any, platform: str) -> Any:
-    """Make a CPU compute `values` once, and not again inside each kernel that uses them.
-
-    Older versions of XLA fuse across a barrier, but none across a loop, even one that never runs.
-    """
-    if platform != "cpu":
-        return values
-    never = lax.optimization_barrier(jnp.zeros((), bool))
-    return lax.while_loop(lambda _: never, lax.optimization_barrier, values)
+# The same for the gradient of a kernel that is no wider than this.
+_FEW_TAPS = 4
 
 
 @dataclass(frozen=True)
@@ -78,29 +70,31 @@ def _framed(conv: Convolution, x: Any) -> tuple[Convolution, Any]:
 def _in_slices(conv: Convolution, x: Any, kernel: Any) -> Any:
     """Convolve on a CPU, where a kernel's gradient is summed over a few rows at a time."""
     if conv.grouped or not is_kernel_gradient(conv.dimension_numbers):
-        return _channels_last(conv, x, kernel)
+        return _channels_last(_fenced if conv.grouped else _forward, conv, x, kernel)
     result = jax.eval_shape(conv, x, kernel)
-    patches = result.size * kernel.size // result.shape[conv.dimension_numbers.out_spec[1]] ** 2
-    rows = math.ceil(len(x) / math.ceil(patches / _PATCH_ELEMENTS))
+    channels, outputs, *taps = (result.shape[axis] for axis in conv.dimension_numbers.out_spec)
+    narrow = len(taps) == 2 and taps[1] <= _FEW_TAPS and channels >= _FEW_OUTPUTS
+    lower, room = (_by_rows, _PATCH_ELEMENTS / 4) if narrow else (_fenced, _PATCH_ELEMENTS)
+    patches = result.size * kernel.size // outputs**2
+    rows = math.ceil(len(x) / math.ceil(patches / room))
     # Slices would round a narrow sum more often than one convolution does.
     if rows == len(x) or result.dtype.itemsize < 4:
-        return _channels_last(conv, x, kernel)
+        return _channels_last(lower, conv, x, kernel)
     rows = next((n for n in range(rows, rows // 2, -1) if len(x) % n == 0), rows)
     count = math.ceil(len(x) / rows)
     slices = [fit_axis(a, 0, count * rows).reshape(count, rows, *a.shape[1:]) for a in (x, kernel)]
 
     def add(total: Any, pair: list[Any]) -> tuple[Any, None]:
-        return total + _channels_last(conv, *pair), None
+        return total + _channels_last(lower, conv, *pair), None
 
     return lax.scan(add, jnp.zeros_like(result), slices)[0]
 
 
-def _channels_last(conv: Convolution, x: Any, kernel: Any) -> Any:
+def _channels_last(lower: Callable[..., Any], conv: Convolution, x: Any, kernel: Any) -> Any:
     """Convolve in NHWC and HWIO: inside a loop, XLA runs other layouts as scalar code."""
     lhs_spec, rhs_spec, out_spec = conv.dimension_numbers
     x = lax.transpose(x, (lhs_spec[0], *lhs_spec[2:], lhs_spec[1]))
     kernel = lax.transpose(kernel, (*rhs_spec[2:], rhs_spec[1], rhs_spec[0]))
-    lower = _fenced if conv.grouped or is_kernel_gradient(conv.dimension_numbers) else _forward
     y = lower(replace(conv, dimension_numbers=_numbers(x.ndim)), x, kernel)
     return _placed(y, (out_spec[0], *out_spec[2:], out_spec[1]))
 
@@ -141,6 +135,25 @@ def _forward(conv: Convolution, x: Any, kernel: Any) -> Any:
         padding=(vertical, (low, high + -width % pixels * stride)),
     )
     return fit_axis(_fenced(conv, x, wide).reshape(rows, height, -1, outputs), 2, width)
+
+
+def _by_rows(conv: Convolution, x: Any, errors: Any) -> Any:
+    """Return a 2-D kernel's gradient, with each row of its taps as further channels.
+
+    XLA multiplies one row of taps at a time, and a short row would leave most registers idle.
+    """
+    channels, height, taps, outputs = jax.eval_shape(conv, x, errors).shape
+    conv, x = _framed(conv, x)
+    stride, spacing = conv.window_strides[1], conv.rhs_dilation[1]
+    span = (errors.shape[1] - 1) * spacing + 1
+    x = lax.optimization_barrier(x.swapaxes(0, 1))
+    row = [lax.slice_in_dim(x, i * stride, i * stride + span, spacing, 2) for i in range(taps)]
+    tall = replace(
+        conv, window_strides=(conv.window_strides[0], 1), rhs_dilation=(conv.rhs_dilation[0], 1)
+    )
+    x = lax.concatenate(row, 1).reshape(1, len(x), taps * channels, -1)
+    y = _fenced(tall, x, errors.reshape(len(errors), 1, -1, outputs))
+    return jnp.moveaxis(y.reshape(height, taps, channels, outputs), 2, 0)
 
 
 def _numbers(rank: int) -> lax.ConvDimensionNumbers:
