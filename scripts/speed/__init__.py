@@ -1,1 +1,1 @@
-"""The training workloads of benchmark.py, and the sides that run them."""
+"""The parts of benchmark.py: the sweeps and the sides that run them, and the single figures."""

@@ -93,6 +93,9 @@ WORKLOADS = {
     "small-mlp": Workload(
         "mlp", {"width": 32, "batch_size": 32}, Size(64, 60000, 3, 4), Size(1024, 60000, 10, 1)
     ),
+    "small-mlp-few": Workload(
+        "mlp", {"width": 32, "batch_size": 32}, Size(8, 60000, 3, 2), Size(8, 60000, 10, 1)
+    ),
     "small-mlp-mixed": Workload(
         "mlp",
         {"width": _WIDTHS, "second_width": _WIDTHS, "batch_size": _BATCHES},

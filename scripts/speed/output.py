@@ -4,15 +4,26 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .case import Report
+from .figures import Figure
 
-HEADER = (
+FIGURE_HEADER = "| what | figure | target |\n|---|---|---|"
+SWEEP_HEADER = (
     "| workload | side | candidates timed | seconds | times jaxhpo's | accuracy (jaxhpo's) "
     "| host GB | jaxhpo's details |\n" + "|---" * 8 + "|"
 )
 
 
-def line(row: Report) -> str:
-    """Return one row of the table."""
+def figure_line(figure: Figure) -> str:
+    """Return one row of a table of figures."""
+    value = "not installed:" if figure.value is None else f"{float(f'{figure.value:.4g}'):g}"
+    bounds = {"at least": figure.least, "at most": figure.most}
+    target = [f"{word} {bound:.4g}" for word, bound in bounds.items() if bound is not None]
+    verdict = {True: ["met"], False: ["missed"], None: []}[figure.met]
+    return f"| {figure.name} | {value} {figure.unit} | {', '.join(target + verdict)} |"
+
+
+def sweep_line(row: Report) -> str:
+    """Return one row of the table of sweeps."""
     if "skipped" in row:
         return f"| {row['workload']} | {row['side']} | skipped: {row['skipped']} |" + " |" * 5
     details = ""
@@ -37,11 +48,12 @@ def line(row: Report) -> str:
 
 def plot(rows: Sequence[Report], title: str, path: Path) -> None:
     """Draw each peer's time over jaxhpo's."""
-    from matplotlib.figure import Figure
+    import matplotlib.figure
 
     peers = [row for row in rows if "ratio" in row and not row["side"].startswith("jaxhpo")]
     workloads = list(dict.fromkeys(row["workload"] for row in peers))
-    figure = Figure(figsize=(8, 1.6 + 0.32 * len(workloads)), layout="constrained")
+    size = 8, 1.6 + 0.32 * len(workloads)
+    figure = matplotlib.figure.Figure(figsize=size, layout="constrained")
     axes = figure.subplots()
     for side, marker in zip(sorted({row["side"] for row in peers}), "osD^vP*X", strict=False):
         own = [row for row in peers if row["side"] == side]

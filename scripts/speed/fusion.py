@@ -1,11 +1,5 @@
-"""What fusion costs: a padded step, host time for each candidate, and programs over a long study.
+"""What fusion costs: a padded step, host time for each candidate, and a long study's programs."""
 
-    python scripts/benchmark_fusion.py steps host levelling cuckoo
-
-`cuckoo` needs the cuckoo paper's data sets. It plans their searches on made-up scores.
-"""
-
-import argparse
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -13,8 +7,6 @@ from typing import Any
 import jax
 import numpy as np
 import psutil
-from speed.flax_networks import NETWORKS
-from speed.workloads import WORKLOADS, Size
 
 import jaxhpo as hp
 from jaxhpo.engine import Engine, Job
@@ -25,6 +17,10 @@ from jaxhpo.engine.planner import Shape
 from jaxhpo.engine.program import Program
 from jaxhpo.engine.runs import Run
 from jaxhpo_models import cuckoo
+
+from .figures import Figure
+from .flax_networks import NETWORKS
+from .workloads import WORKLOADS, Size
 
 MIXED = ["mlp-mixed", "cnn-mixed", "lstm-mixed", "transformer-mixed"]
 
@@ -50,25 +46,25 @@ def _step_seconds(bucket: Bucket, run: Run) -> float:
     return min(times)
 
 
-def steps() -> Iterator[str]:
+def steps(seed: int) -> Iterator[Figure]:
     """A step of the largest network, in a program that serves all sizes and in its own."""
     for name in MIXED:
         task, ranges = _task(name), WORKLOADS[name].sizes
         largest = {n: max(v) if isinstance(v, range | list) else v for n, v in ranges.items()}
-        configs = [largest, *WORKLOADS[name].configs(Size(6, 0, 1, 0), seed=0)]
+        configs = [largest, *WORKLOADS[name].configs(Size(6, 0, 1, 0), seed)]
         candidates = [task.candidate(config, 0) for config in configs]
         run = Run(candidates[0], np.zeros(2, "u4"), np.zeros(2, "u4"), None, 0, False)
         fused, exact = (
             _step_seconds(Bucket(witnesses, size_vector(candidates[0]), local_backend()), run)
             for witnesses in (candidates, candidates[:1])
         )
-        yield f"{name}: {exact * 1e6:.0f} us exact, {fused / exact - 1:+.0%} fused"
+        yield Figure(f"{name}, a fused step", fused / exact, "times the exact one", most=1.15)
 
 
-def host() -> Iterator[str]:
+def host(seed: int) -> Iterator[Figure]:
     """Tracing and planning, for new architectures and for new learning rates."""
     for name in MIXED:
-        drawn = WORKLOADS[name].configs(Size(40, 0, 1, 0), seed=0)
+        drawn = WORKLOADS[name].configs(Size(40, 0, 1, 0), seed)
         first, *new = {repr(config | {"lr": 0}): config for config in drawn}.values()
         times = []
         with Engine(_task(name)) as engine:
@@ -77,43 +73,37 @@ def host() -> Iterator[str]:
                 start = time.perf_counter()
                 engine.rehearse([Job(config) for config in configs])
                 times.append(1e3 * (time.perf_counter() - start) / len(configs))
-        yield f"{name}: {times[0]:.0f} ms an architecture, {times[1]:.2f} ms a learning rate"
+        yield Figure(f"{name}, a new architecture", times[0], "ms", most=25)
+        yield Figure(f"{name}, a new learning rate", times[1], "ms", most=0.5)
 
 
-def levelling() -> Iterator[str]:
+def levelling(seed: int) -> Iterator[Figure]:
     """Programs and memory over 2,000 trials of two-layer networks, in rounds of 50."""
     task = hp.Supervised(NETWORKS["mlp"], hp.data.load("digits"))
     with Engine(task) as engine:
         for number in range(1, 41):
-            configs = WORKLOADS["small-mlp-mixed"].configs(Size(50, 0, 3, 0), seed=number)
+            configs = WORKLOADS["small-mlp-mixed"].configs(Size(50, 0, 3, 0), 40 * seed + number)
             list(engine.run([Job(config) for config in configs]))
-            if number % 5 == 0:
-                memory = psutil.Process().memory_info().rss / 1e6
-                yield f"{50 * number} trials: {engine.compiled} programs, {memory:.0f} MB"
+            if number % 10 == 0:
+                name, memory = f"After {50 * number:,} trials", psutil.Process().memory_info().rss
+                yield Figure(name, engine.compiled, "programs")
+                yield Figure(name, memory / 1e6, "MB")
 
 
-def cuckoo_programs() -> Iterator[str]:
-    """The programs that each of the cuckoo paper's searches would compile."""
+def cuckoo_programs(seed: int) -> Iterator[Figure]:
+    """The programs that each of the cuckoo paper's searches would compile, on made-up scores."""
     for name, make in cuckoo.STUDIES.items():
         keywords: dict[str, Any] = make(None)
-        rng, shapes = np.random.default_rng(0), set[Shape]()
+        rng, shapes = np.random.default_rng(seed), set[Shape]()
         with Engine(keywords.pop("task")) as engine:
             study = hp.Study(direction="maximize", **keywords)
             while trials := study.ask():
                 waves = engine.rehearse([Job(trial.config) for trial in trials])
                 shapes.update(pack.shape for wave in waves for pack in wave.packs)
                 study.tell(trials, rng.random(len(trials)))
-        yield f"{name}: {len(shapes)} programs"
+        yield Figure(name, len(shapes), "programs", most=8)
 
 
-PARTS = {"steps": steps, "host": host, "levelling": levelling, "cuckoo": cuckoo_programs}
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("parts", nargs="+", choices=PARTS)
-    for part in parser.parse_args().parts:
-        print(PARTS[part].__doc__)
-        for line in PARTS[part]():
-            print(f"  {line}", flush=True)
+def figures(seed: int) -> Iterator[Figure]:
+    for part in steps, host, levelling, cuckoo_programs:
+        yield from part(seed)
