@@ -39,16 +39,27 @@ class _Pool(NamedTuple):
     explained: Array
 
 
+class _Options(NamedTuple):
+    startup: int = 10
+    design: str = "latin"
+    targets: str = "warped"
+    acquisition: str = "lcb"
+    exploration: float = 1.8
+
+
+_DEFAULT = _Options()
+
+
 def gp(
     space: Space,
     *,
     population: int,
     budget: int,
-    startup: int = 10,
-    design: str = "latin",
-    targets: str = "warped",
-    acquisition: str = "lcb",
-    exploration: float = 1.8,
+    startup: int = _DEFAULT.startup,
+    design: str = _DEFAULT.design,
+    targets: str = _DEFAULT.targets,
+    acquisition: str = _DEFAULT.acquisition,
+    exploration: float = _DEFAULT.exploration,
 ) -> Algorithm:
     """Bayesian optimisation for rounds of any size, in mixed and conditional spaces.
 
@@ -63,21 +74,14 @@ def gp(
     it falls as the budget runs out.
     """
     cube = prepare(space, population, budget)
-    rule = gp_rule(cube, population, budget, startup, design, targets, acquisition, exploration)
+    options = _Options(startup, design, targets, acquisition, exploration)
+    rule = gp_rule(cube, population, budget, options)
     return assemble("gp", rule, cube, population, distinct=True)
 
 
-def gp_rule(
-    cube: Cube,
-    population: int,
-    budget: int,
-    startup: int = 10,
-    design: str = "latin",
-    targets: str = "warped",
-    acquisition: str = "lcb",
-    exploration: float = 1.8,
-) -> Rule:
+def gp_rule(cube: Cube, population: int, budget: int, options: _Options = _DEFAULT) -> Rule:
     """Return the logic of `gp`, for `auto` to build on."""
+    startup, design, targets, acquisition, exploration = options
     start, process = Design(cube, population, startup, design), Process(cube)
     one_of("targets", targets, "warped", "standardised")
     one_of("acquisition", acquisition, "lcb", "ei")

@@ -16,7 +16,8 @@ from .leaves import KEY
 from .planner import Shape
 from .runs import Run
 
-State = list[jax.Array]
+Stacked = list[jax.Array]
+"""A state's leaves, each with a leading axis of lanes."""
 
 
 class Lanes(NamedTuple):
@@ -37,6 +38,11 @@ class _Compiled:
         self._sharding = jax.device_put(np.int32(0), device).sharding
         self._lock = threading.Lock()
         self._compiled: Callable[..., Any] | None = None
+
+    @property
+    def ready(self) -> bool:
+        """Whether it is compiled."""
+        return self._compiled is not None
 
     def preparation(self, *arguments: Any) -> Callable[[], Any]:
         """Return a function that compiles for arguments of these shapes."""
@@ -67,7 +73,8 @@ class Initialiser:
 
     def prepare(self, run: Run) -> None:
         """Compile ahead of the first call."""
-        self._function.preparation(self._shared, self._merged.values(run.candidate.init), KEY)()
+        if not self._function.ready:
+            self._function.preparation(self._shared, self._merged.values(run.candidate.init), KEY)()
 
     def __call__(self, run: Run) -> list[np.ndarray]:
         values = self._merged.values(run.candidate.init)
@@ -132,21 +139,21 @@ class Program:
                 ]
         return self._preparations
 
-    def start(self, lanes: Lanes, leaves: State) -> State:
+    def start(self, lanes: Lanes, leaves: Stacked) -> Stacked:
         """Return the first state."""
         return self._start(self._common, lanes, leaves)
 
     def advance(
-        self, lanes: Lanes, window: Any, state: State, first: np.ndarray, count: np.ndarray
-    ) -> State:
+        self, lanes: Lanes, window: Any, state: Stacked, first: np.ndarray, count: np.ndarray
+    ) -> Stacked:
         """Take `count` steps in each lane, from its feed's step `first` on. Consumes `state`."""
         return self._advance(self._common, lanes, window, state, first, count)
 
-    def measure(self, lanes: Lanes, window: Any, state: State) -> Any:
+    def measure(self, lanes: Lanes, window: Any, state: Stacked) -> Any:
         """Return what the loop measures."""
         return self._measure(self._common, lanes, window, state)
 
-    def take(self, state: State, lane: int) -> State:
+    def take(self, state: Stacked, lane: int) -> Stacked:
         """Return a copy of one lane's state, still on the device."""
         return self._take(state, np.int32(lane))
 
@@ -174,22 +181,22 @@ class Program:
             return batched(*apart, *only(together))
         return jax.vmap(one)(*apart, *together)
 
-    def _traced_start(self, common: Any, lanes: Lanes, leaves: State) -> State:
+    def _traced_start(self, common: Any, lanes: Lanes, leaves: Stacked) -> Stacked:
         return self._each(self.loop.start, common, lanes, (None,), leaves)
 
-    def _traced_measure(self, common: Any, lanes: Lanes, window: Any, state: State) -> Any:
+    def _traced_measure(self, common: Any, lanes: Lanes, window: Any, state: Stacked) -> Any:
         return self._each(self.loop.measure, common, lanes, (window,), state)
 
     def _traced_advance(
-        self, common: Any, lanes: Lanes, window: Any, state: State, first: Any, count: Any
-    ) -> State:
+        self, common: Any, lanes: Lanes, window: Any, state: Stacked, first: Any, count: Any
+    ) -> Stacked:
         blocks = ((count.max() + self._block - 1) // self._block).astype(np.int32)
         ragged = self.shape.lanes > 1 or self._block > 1
 
-        def train(lane: Lane, own: tuple[State, jax.Array], first: jax.Array) -> State:
+        def train(lane: Lane, own: tuple[Stacked, jax.Array], first: jax.Array) -> Stacked:
             state, count = own
 
-            def step(_: Any, carry: tuple[jax.Array, State]) -> tuple[jax.Array, State]:
+            def step(_: Any, carry: tuple[jax.Array, Stacked]) -> tuple[jax.Array, Stacked]:
                 taken, old = carry
                 new = self.loop.step(lane, old, first + taken)
                 new = [

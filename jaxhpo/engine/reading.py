@@ -60,7 +60,10 @@ class Recorder(Mapping[str, Any]):
 
 
 def token(value: Any) -> Any:
-    """Return a key that tells apart even the values that compare equal, like 1, 1.0 and True."""
+    """Return a key that tells apart even the values that compare equal, like 1, 1.0 and True.
+
+    Other objects go by identity, as two that compare equal may still trace differently.
+    """
     if value is None or isinstance(value, int | float | complex | str | bytes):
         return type(value), repr(value)
     if isinstance(value, tuple | list):

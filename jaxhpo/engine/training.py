@@ -12,7 +12,7 @@ from ..fusion import fit
 from .checkpoints import Checkpoint
 from .jobs import describe
 from .planner import Pack
-from .program import Initialiser, Lanes, Program, State
+from .program import Initialiser, Lanes, Program, Stacked
 from .runs import Run
 
 _SLICE = 0.25
@@ -52,14 +52,12 @@ def train(
                 return False
             sliced = time.perf_counter()
             first = (position.max(keepdims=True) if pack.shape.aligned else position).astype("u4")
-            # The host gathers this window while the device still works on the last.
+            # The host gathers a streamed window while the device still works on the last.
             window, most = program.loop.training_window(program.pieces, host_lanes.feeds, first)
             count = np.minimum(target - position, min(stride, most or stride)).astype("u4")
-            if window is not None:
-                jax.block_until_ready(state)
-            state = program.advance(lanes, window, state, first, count)
+            state = program.advance(lanes, window, jax.block_until_ready(state), first, count)
             position = position + count
-            if window is None:
+            if window is None:  # With nothing to gather, waiting now times just these steps.
                 jax.block_until_ready(state)
             pace = (time.perf_counter() - sliced) / count.max()
             stride = max(1, min(int(_SLICE / pace), 8 * stride, 2**20))
@@ -87,7 +85,7 @@ def _score(run: Run, mark: int, measured: Sequence[Any]) -> None:
 
 def _first_state(
     runs: Sequence[Run], program: Program, initialisers: Sequence[Initialiser | None], lanes: Lanes
-) -> State:
+) -> Stacked:
     if runs[0].done:
         stand_in = next(run.source for run in runs if run.source)
         sources = [jax.device_put(run.source or stand_in, program.device) for run in runs]

@@ -83,7 +83,7 @@ class Flattened:
         self._hazards = 0  # loops that garbage could keep running, and primitives without a rule
         self._main = self._block(jaxpr, consts)
         self.key = digest("\n".join(map(" ".join, self._lines)).encode())
-        self.layout = digest("".join(self._spelled_links).encode())
+        self.wiring = digest("".join(self._spelled_links).encode())
 
     def program(self) -> Program:
         return Program(
@@ -97,7 +97,7 @@ class Flattened:
     def identity(self) -> bytes:
         sizes = np.array(self.sizes, np.int64)
         contents = [array.digest for array in self.arrays]
-        return digest(self.key, self.layout, sizes, b"".join(self.scalars), *contents)
+        return digest(self.key, self.wiring, sizes, b"".join(self.scalars), *contents)
 
     def _slots(self, sizes: Iterable[int]) -> Slots:
         start = len(self.sizes)

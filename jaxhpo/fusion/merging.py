@@ -14,7 +14,7 @@ from jaxhpo.fusion.fingerprints import Constant, dtype_name, host_data
 from jaxhpo.fusion.interpreter import Interpreter
 from jaxhpo.fusion.padded import Size, fit, is_key
 from jaxhpo.fusion.program import Program, Slots
-from jaxhpo.fusion.tracing import Layout, Trace, difference
+from jaxhpo.fusion.tracing import Trace, Wiring, difference
 
 _PLATFORMS = ("cpu", "gpu", "tpu")
 # Constants with more elements are arguments: XLA would copy them into each program, and fold them.
@@ -58,22 +58,22 @@ class _Routes:
     """Finds the routes of each edge. Where an edge needs several, a lane value picks one."""
 
     def __init__(self, traces: Sequence[Trace]) -> None:
-        layouts = {trace.layout for trace in traces}
-        self._seen = [set(edge) for edge in zip(*(one.links for one in layouts), strict=True)]
+        wirings = {trace.wiring for trace in traces}
+        self._seen = [set(edge) for edge in zip(*(one.links for one in wirings), strict=True)]
         self.routes = [links.routes(edge) for edge in self._seen]
         self.forks = [edge for edge, routes in enumerate(self.routes) if len(routes) > 1]
-        self._choices: weakref.WeakKeyDictionary[Layout, Any] = weakref.WeakKeyDictionary()
+        self._choices: weakref.WeakKeyDictionary[Wiring, Any] = weakref.WeakKeyDictionary()
 
-    def choices(self, layout: Layout) -> np.ndarray | None:
+    def choices(self, wiring: Wiring) -> np.ndarray | None:
         """Return the route to take at each fork, or None if some link has no route."""
-        if layout not in self._choices:
+        if wiring not in self._choices:
             served = all(
                 link in seen or self._choice(edge, link) is not None
-                for edge, (link, seen) in enumerate(zip(layout.links, self._seen, strict=True))
+                for edge, (link, seen) in enumerate(zip(wiring.links, self._seen, strict=True))
             )
-            chosen = [self._choice(edge, layout.links[edge]) for edge in self.forks]
-            self._choices[layout] = np.array(chosen, np.int32) if served else None
-        return self._choices[layout]
+            chosen = [self._choice(edge, wiring.links[edge]) for edge in self.forks]
+            self._choices[wiring] = np.array(chosen, np.int32) if served else None
+        return self._choices[wiring]
 
     def _choice(self, edge: int, link: links.Link) -> int | None:
         routes = self.routes[edge]
@@ -186,14 +186,14 @@ class Merged:
             and self._sizes.accepts(trace.sizes)
             and self._scalars.accepts(trace.scalars)
             and self._arrays.accepts(trace.arrays)
-            and self._routes.choices(trace.layout) is not None
+            and self._routes.choices(trace.wiring) is not None
         )
 
     def values(self, trace: Trace) -> dict[str, Any]:
         """Return the lane values that make this program compute `trace`."""
         if not self.accepts(trace):
             raise InputError("This merged program does not accept the trace.")
-        sizes, choices = self._sizes.values(trace.sizes), self._routes.choices(trace.layout)
+        sizes, choices = self._sizes.values(trace.sizes), self._routes.choices(trace.wiring)
         return {
             "sizes": sizes if len(sizes) else None,
             "routes": choices if self._routes.forks else None,

@@ -16,7 +16,7 @@ from jaxhpo.fusion.program import Program
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Wiring:
     """The link of every edge. Traces differ in it only by sizes of 1, so most share one."""
 
     links: tuple[Link, ...]
@@ -24,7 +24,7 @@ class Layout:
 
 # Held weakly, so that a structure lives exactly as long as the traces that use it.
 _programs: weakref.WeakValueDictionary[bytes, Program] = weakref.WeakValueDictionary()
-_layouts: weakref.WeakValueDictionary[bytes, Layout] = weakref.WeakValueDictionary()
+_wirings: weakref.WeakValueDictionary[bytes, Wiring] = weakref.WeakValueDictionary()
 
 _SHAPES_BETWEEN_CLEARINGS = 1000
 _shapes_seen: set[int] = set()
@@ -39,13 +39,13 @@ class Trace:
         sizes: The value of each slot, aligned among the traces of one key.
     """
 
-    __slots__ = ("_tree", "arrays", "identity", "key", "layout", "program", "scalars", "sizes")
+    __slots__ = ("_tree", "arrays", "identity", "key", "program", "scalars", "sizes", "wiring")
 
     def __init__(self, flat: Flattened, tree: Any) -> None:
         self.key = flat.key.hex()
         self.identity = flat.identity().hex()
         self.program = _programs.get(flat.key) or _programs.setdefault(flat.key, flat.program())
-        self.layout = _layouts.setdefault(flat.layout, Layout(tuple(flat.links)))
+        self.wiring = _wirings.setdefault(flat.wiring, Wiring(tuple(flat.links)))
         self.sizes = np.array(flat.sizes, np.int64)
         self.sizes.flags.writeable = False
         self.scalars = np.frombuffer(b"".join(flat.scalars), np.uint8)

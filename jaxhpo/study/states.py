@@ -40,10 +40,7 @@ class States:
                 shutil.rmtree(leftover)
             if folder.exists():
                 shutil.rmtree(folder.rename(folder.with_suffix(".old")))
-            try:
-                _uninterrupted(save_arrays, folder, _pack(states))
-            except ValueError as error:  # Orbax's storage layer reports a full disk this way.
-                raise OSError(str(error)) from error
+            _uninterrupted(save_arrays, folder, _pack(states))
 
     def get(self, label: str, numbers: Collection[int]) -> list[State]:
         """Return the states of some trials."""

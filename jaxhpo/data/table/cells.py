@@ -21,6 +21,9 @@ from jaxhpo.errors import InputError
 
 FOOTER_ROWS = 5  # a row of totals may have remarks below it
 TOTALS = ("total", "totals", "grand total", "sum")
+BAD_CELL_ADVICE = (
+    "Correct or empty the cell. To train, you may also list the column in categorical= or ignore=."
+)
 
 
 @dataclasses.dataclass

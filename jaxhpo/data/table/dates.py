@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from jaxhpo.data.table import numbers
-from jaxhpo.data.table.cells import Cells, is_text
+from jaxhpo.data.table.cells import BAD_CELL_ADVICE, Cells, is_text
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?"
@@ -57,9 +57,8 @@ def read(cells: Cells, name: str, column: pa.ChunkedArray, dayfirst: bool | None
     def refuse(bad: np.ndarray, problem: str) -> Exception:
         return cells.refuse(name, column, np.append(bad, False)[index], problem)
 
-    advice = "Correct or empty the cell, or list the column in categorical= or ignore=."
     if not (written := pc.match_substring_regex(text, _WRITTEN).to_numpy(False)).all():
-        raise refuse(~written, f"which is not a date like the others. {advice}")
+        raise refuse(~written, f"which is not a date like the others. {BAD_CELL_ADVICE}")
     parts = pc.extract_regex(text, "^" + _YEAR_LAST)
     year_last = parts.is_valid().to_numpy(False)
     if year_last.any():
@@ -78,13 +77,15 @@ def read(cells: Cells, name: str, column: pa.ChunkedArray, dayfirst: bool | None
         # pandas would swap the two wherever that makes a date.
         if (impossible := (second if dayfirst else first) > 12).any():
             year_last[year_last] = impossible
-            raise refuse(year_last, f"but other rows order day and month the other way. {advice}")
+            raise refuse(
+                year_last, f"but other rows order day and month the other way. {BAD_CELL_ADVICE}"
+            )
     text = pc.replace_substring_regex(text, rf"(?i)^({_CLOCK})$", r"1970-01-01 \1")
     days = np.empty(len(text))
     for rows, day_leads in ((year_last, bool(dayfirst)), (~year_last, False)):
         days[rows] = _parse(text.filter(rows), day_leads)
     if np.isnan(days).any():
-        raise refuse(np.isnan(days), f"which is no date. {advice}")
+        raise refuse(np.isnan(days), f"which is no date. {BAD_CELL_ADVICE}")
     return Reading(np.append(days, np.nan)[index], dayfirst)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from jaxhpo.data.table.cells import Cells, is_text
+from jaxhpo.data.table.cells import BAD_CELL_ADVICE, Cells, is_text
 
 # What stands for an empty cell in any column, and what does so only among numbers and dates.
 MISSING = ("NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "NULL", "null", "\\N", "?")
@@ -128,8 +128,7 @@ def settle(
             name,
             column,
             reading.bad,
-            "which is not a number written like the others. Correct or empty the cell, or list the "
-            "column in categorical= or ignore=.",
+            f"which is not a number written like the others. {BAD_CELL_ADVICE}",
         )
     if reading.is_ambiguous and mark is None:
         raise cells.refuse(
