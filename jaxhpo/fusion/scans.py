@@ -6,7 +6,7 @@ for each step. Both become one large product, before and after the loop.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jaxhpo.fusion.lowering.products import multiply
-from jaxhpo.fusion.padded import Padded, fit, invariant, padded_shape
+from jaxhpo.fusion.padded import Padded, Sizes, fit, invariant, padded_shape
 from jaxhpo.fusion.program import Edge, Node
 
 if TYPE_CHECKING:
@@ -40,9 +40,9 @@ class Scan:
     def run(self) -> list[Any]:
         """Return the last carry, and then the stacked outputs."""
         lane, body, count = self._lane, self._body, len(self._first)
-        early = [node for node in body.nodes if self._needs_no_carry(node)]
-        early = early if self._affordable([node.results[0] for node in early]) else []
         terms, saved = self._sums()
+        early = [node for node in body.nodes if self._needs_no_carry(node)]
+        early = early if self._affordable([*saved, *(node.results[0] for node in early)]) else []
         waiting = [node for node in body.nodes if not any(node is moved for moved in early)]
 
         def products(known: dict[int, Padded]) -> Arrays:
@@ -85,12 +85,10 @@ class Scan:
 
     def _affordable(self, variables: Sequence[int]) -> bool:
         """Say whether keeping these for every step at most doubles what the scan keeps anyway."""
-
-        def elements(variables: Sequence[int]) -> int:
-            return sum(math.prod(padded_shape(self._lane.shape(v))) for v in variables)
-
-        ys = [edge.variable for edge in self._body.outputs[len(self._first) :]]
-        return elements(variables) <= elements([*self._xs, *ys])
+        lane, ys = self._lane, self._body.outputs[len(self._first) :]
+        # An output is measured after its edge, which may sum most of its variable away.
+        kept = [*map(lane.shape, self._xs), *(lane.sizes_of(edge.shape) for edge in ys)]
+        return _elements(map(lane.shape, variables)) <= _elements(kept)
 
     def _sums(self) -> tuple[dict[int, Edge], list[int]]:
         """Return the term of each carry that can be summed afterwards, and what to save for it."""
@@ -142,6 +140,10 @@ class Scan:
         )
         total = multiply(lhs, rhs, node.params, self._lane.platform)
         return fit(total, padded_shape(self._lane.shape(node.results[0])))
+
+
+def _elements(shapes: Iterable[Sizes]) -> int:
+    return sum(math.prod(padded_shape(shape)) for shape in shapes)
 
 
 def _is_product(node: Node) -> bool:

@@ -78,3 +78,8 @@ def test_products_stay_where_keeping_them_would_multiply_the_memory():
         return lax.scan(lambda h, x: (jnp.tanh(h + x @ weights), None), weights[0], xs)[0]
 
     assert products_in_loops(function, normal(50, 2), normal(2, 300)) == [1]
+
+    def chunks(xs, weights):
+        return lax.map(lambda x: jnp.exp(x @ weights).sum(-1), xs)
+
+    assert products_in_loops(chunks, normal(50, 4, 2), normal(2, 300)) == [1]
