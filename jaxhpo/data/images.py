@@ -2,13 +2,16 @@
 
 import dataclasses
 import os
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 
 from jaxhpo.data import pictures
-from jaxhpo.data.arrays import HELD_OUT, from_arrays
+from jaxhpo.data.arrays import from_arrays
 from jaxhpo.data.dataset import Dataset
+from jaxhpo.data.holdouts import HELD_OUT
 from jaxhpo.errors import InputError, whole_number
 
 LONGEST_SIDE = 64  # by default, since a sweep trains hundreds of networks
@@ -43,9 +46,12 @@ def from_images(
         raise InputError(f"There is no folder {root}.")
     files, stray = pictures.walk(root)
     paths = {file: file.relative_to(root).parts for file in files}
-    tops = {parts[0].lower() for parts in paths.values() if len(parts) > 1}
-    has_splits = any(SPLIT_NAMES.get(top) == "train" for top in tops) and tops <= set(SPLIT_NAMES)
-    depth = int(has_splits)
+    splits = _split_folders(root, paths.values())
+    depth = int(bool(splits))
+    unsplit = [file for file, parts in paths.items() if splits and parts[0] not in splits]
+    for file in unsplit:
+        del paths[file]
+    stray += unsplit
     stray += [file for file, parts in paths.items() if len(parts) < depth + 2]
     paths = {file: parts for file, parts in paths.items() if len(parts) >= depth + 2}
     labels = np.array([parts[depth] for parts in paths.values()])
@@ -54,7 +60,7 @@ def from_images(
             f"{root} needs a folder of images for each of at least two classes, such as "
             f"{root / 'cat' / '1.jpg'}, but has {sorted(set(labels.tolist())) or 'none'}."
         )
-    split = np.array([SPLIT_NAMES[p[0].lower()] if has_splits else "train" for p in paths.values()])
+    split = np.array([splits.get(parts[0], "train") for parts in paths.values()])
     if untrained := sorted(set(labels.tolist()) - set(labels[split == "train"])):
         raise InputError(f"The classes {untrained} have no training images in {root}.")
 
@@ -74,6 +80,27 @@ def from_images(
             f"Skipped {len(stray):,} files that are no class's images, such as {stray[0]}."
         )
     return dataclasses.replace(pictures.accept_files(dataset), notes=tuple(notes))
+
+
+def _split_folders(root: Path, paths: Iterable[tuple[str, ...]]) -> dict[str, str]:
+    """Return the split that each top folder stands for, or nothing if they are the classes."""
+    inside: dict[str, set[str]] = {}
+    for top, *rest in (parts for parts in paths if len(parts) > 1):
+        inside.setdefault(top, set()).update(rest[:-1][:1])
+    # Downloads have names such as "seg_train" and "test_set".
+    words = {top: re.findall("[a-z]+", top.lower()) for top in inside}
+    splits = {top: SPLIT_NAMES[w] for top in inside for w in words[top] if w in SPLIT_NAMES}
+    if {"train"} < set(splits.values()):
+        return splits
+    for top in (top for top in inside if SPLIT_NAMES.get(top.lower()) == "train"):
+        if len(inside) == 1:
+            return splits
+        if len(inside[top]) > 1:
+            raise InputError(
+                f"{root / top} may be a training split or a class. If it is the split, pass that "
+                "folder. If it is a class, rename it."
+            )
+    return {}
 
 
 def fitting_size(sizes: np.ndarray, size: int | tuple[int, int] | None) -> tuple[int, int]:

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from jaxhpo.data import array_files, pictures
-from jaxhpo.data.arrays import HELD_OUT, from_arrays
+from jaxhpo.data.arrays import from_arrays
 from jaxhpo.data.dataset import Dataset
 from jaxhpo.data.features import Scale
+from jaxhpo.data.holdouts import HELD_OUT
 from jaxhpo.data.images import SPLIT_NAMES
 from jaxhpo.data.spec import Kind
 from jaxhpo.errors import InputError

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from jaxhpo.data import limits, pictures
-from jaxhpo.data.arrays import HELD_OUT, from_arrays
+from jaxhpo.data.arrays import from_arrays
 from jaxhpo.data.dataset import Dataset
+from jaxhpo.data.holdouts import HELD_OUT
 from jaxhpo.data.images import SPLIT_NAMES, fitting_size
 from jaxhpo.data.spec import Kind
 from jaxhpo.errors import InputError, JaxhpoError, unknown

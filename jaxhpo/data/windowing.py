@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from jaxhpo.data import limits, targets
-from jaxhpo.data.arrays import HELD_OUT, HeldOut, describe, divide, group_numbers, row_count
+from jaxhpo.data.arrays import describe, row_count
 from jaxhpo.data.dataset import Dataset
 from jaxhpo.data.encoding import Encoding
 from jaxhpo.data.features import ArrayFeatures, Scale, as_numbers, same_length
+from jaxhpo.data.holdouts import HELD_OUT, HeldOut, divide, group_numbers
 from jaxhpo.data.spec import Kind
 from jaxhpo.errors import InputError, whole_number
 
@@ -122,11 +123,13 @@ def windows(
             raise InputError(f"No recording in the {split} split has length={length} readings.")
     source = Windows(readings, order, spans, length, np.dtype(leaf.dtype))
     limits.check_arrays(len(spans), len(spans) * length * readings[0].nbytes)
+    # No window crosses a group, so whole groups can still be drawn: the last, for a time splitter.
+    if groups is None or not drawn:
+        held = (np.flatnonzero(part[last] == number) for number in (VALIDATION, TEST))
+        division = dataclasses.replace(division, validation=next(held), test=next(held))
     division = dataclasses.replace(
         division,
         labels=division.labels[last],
-        validation=np.flatnonzero(part[last] == VALIDATION),
-        test=np.flatnonzero(part[last] == TEST),
         groups=None if division.groups is None else division.groups[last],
         spans=spans,
     )

@@ -86,6 +86,27 @@ def test_images_to_predict_on(photos):
     assert encoding.row_names(x) is None
 
 
+@pytest.mark.parametrize(("train", "test"), [("train", "test"), ("seg_train", "Test set")])
+def test_other_folders_beside_the_splits_are_no_classes(tmp_path, train, test):
+    folders = [f"{top}/{label}" for top in (train, test) for label in ("cat", "dog")]
+    for folder in *folders, "unlabelled", "extra/cat":
+        for number in range(5):
+            save(Image.new("L", (4, 4)), tmp_path / folder / f"{number}.png")
+    dataset = from_images(tmp_path)
+    assert tuple(dataset.encoding.classes) == ("cat", "dog")
+    assert (len(dataset), len(dataset.split().test)) == (20, 10)
+    assert "Skipped 10 files" in dataset.notes[-1]
+
+
+def test_a_folder_called_train_is_a_class_unless_it_may_be_a_split(photos):
+    (photos / "cat").rename(photos / "train")
+    assert tuple(from_images(photos).encoding.classes) == ("dog", "train")
+    for label in "ab":
+        save(Image.new("L", (4, 4)), photos / "train" / label / "0.png")
+    with pytest.raises(InputError, match="a training split or a class"):
+        from_images(photos)
+
+
 def test_bad_folders_are_refused(photos, monkeypatch):
     with pytest.raises(InputError, match="at least two classes"):
         from_images(photos / "cat")

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.model_selection import TimeSeriesSplit
 
 from jaxhpo.data import windows
 from jaxhpo.errors import InputError
@@ -63,3 +64,12 @@ def test_unusable_readings_are_refused():
         windows(X, ROWS // 50, length=5)
     with pytest.raises(InputError, match="x has 200, y has 100"):
         windows(X, Y[:100], length=5)
+
+
+@pytest.mark.parametrize("dtype", [str, object])
+def test_a_time_splitter_never_trains_on_later_recordings(dtype):
+    days = np.array([f"day{row // 17 + 1}" for row in ROWS], dtype)
+    dataset = windows(X, Y, length=5, recordings=days)
+    split = dataset.split(TimeSeriesSplit(3))
+    for earlier, later in *split.folds, (split.fit, split.test):
+        assert max(readings(dataset, earlier)) < min(readings(dataset, later))

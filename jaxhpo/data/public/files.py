@@ -4,13 +4,13 @@ import contextlib
 import dataclasses
 import hashlib
 import lzma
-import os
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from jaxhpo.cache import cache_folder
 from jaxhpo.data import limits
 from jaxhpo.errors import InputError
 
@@ -54,7 +54,7 @@ class File:
             return path
         import pooch
 
-        cache = Path(os.environ.get("JAXHPO_CACHE") or pooch.os_cache("jaxhpo")) / self.folder
+        cache = cache_folder() / self.folder
         where = (data_dir / self.folder if data_dir else cache) / self.name
         remedy = f"Get it from {self.source} and put it at {where}"
         remedy += "." if data_dir else f", or at $JAXHPO_DATA/{self.folder}/{self.name}."

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from jaxhpo.data.arrays import HELD_OUT, divide
 from jaxhpo.data.dataset import Dataset
 from jaxhpo.data.encoding import Encoding
 from jaxhpo.data.features import as_array, same_length
+from jaxhpo.data.holdouts import HELD_OUT, divide
 from jaxhpo.data.spec import Kind
 from jaxhpo.data.table import cells as cell_reader
 from jaxhpo.data.table import columns, header
