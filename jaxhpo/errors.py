@@ -2,7 +2,8 @@
 
 import difflib
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 
 class JaxhpoError(Exception):
@@ -35,3 +36,16 @@ def whole_number(name: str, value: object, *, least: int = 1, most: int | None =
     if most is not None and int(value) > most:
         raise InputError(f"{name} is {value:,}, but the limit is {most:,}.")
     return int(value)
+
+
+def config_list(name: str, configs: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """Return the argument `name` as a list of configs, or raise."""
+    if isinstance(configs, Mapping | str) or not isinstance(configs, Iterable):
+        raise InputError(
+            f"{name} must be a list of configs, such as [{{'lr': 0.1}}], not {configs!r}."
+        )
+    configs = list(configs)
+    for config in configs:
+        if not isinstance(config, Mapping) or not all(isinstance(key, str) for key in config):
+            raise InputError(f"A config in {name} must map names to values, not be {config!r}.")
+    return configs

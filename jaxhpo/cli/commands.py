@@ -189,5 +189,9 @@ def _pairs(texts: list[str]) -> dict[str, Any]:
             parsed = ast.literal_eval(value.title() if value in ("true", "false") else value)
         except (ValueError, SyntaxError):
             parsed = value
+        if name in ("groups", "ignore", "categorical") and not isinstance(
+            parsed, list | tuple | str
+        ):
+            parsed = value  # A column's name, such as 2020.
         found.setdefault(name, []).append(parsed)
     return {name: values if values[1:] else values[0] for name, values in found.items()}

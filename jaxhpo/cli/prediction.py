@@ -38,6 +38,7 @@ def predict(
     if out is None:
         write_csv(frame, stdout)
         return
+    out = out.expanduser()
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("w", encoding="utf-8", errors="replace", newline="") as file:
         write_csv(frame, file)
@@ -45,8 +46,9 @@ def predict(
 
 
 def _winner(folder: Path, study: str | None) -> Final:
+    folder = folder.expanduser()
     saved = folder / layout.MODEL if (folder / layout.MODEL).is_dir() else folder
-    if not (saved / "model.json").exists():
+    if not layout.holds_model(saved):
         raise InputError(
             f"There is no saved model in {folder}. `jaxhpo run ... --out {folder}` saves one when "
             "it ends, and so does final.save in Python."

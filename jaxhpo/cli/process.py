@@ -6,9 +6,9 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TextIO
 
+from ..cache import cache_folder
 from ..errors import InputError, JaxhpoError
 from ..report.text import plain
 
@@ -20,11 +20,9 @@ STUDY_MODULE = "jaxhpo_study"
 def keep_compilations() -> None:
     """Turn on JAX's cache of compiled programs, wherever the user has not set it otherwise."""
     import jax
-    import platformdirs
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        root = os.environ.get("JAXHPO_CACHE") or platformdirs.user_cache_dir("jaxhpo")
-        folder = Path(root, "compiled")
+        folder = cache_folder() / "compiled"
         try:
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)  # What it holds gets executed.
         except OSError:

@@ -6,7 +6,7 @@ from typing import Any, TextIO
 
 import jax
 
-from .. import report
+from .. import algorithms, report
 from ..report import facts
 from ..study import Interrupted, tune
 from . import layout, sources, terminal
@@ -31,7 +31,7 @@ def run(
     files = {"model": layout.model_folder(out), "report": layout.report_file(out)} if out else {}
     keywords = sources.keywords(source, reading, data_dir)
     keywords.update(given, path=out)
-    if keywords.get("algorithm") != "grid":
+    if keywords.get("algorithm") not in ("grid", algorithms.grid):
         keywords.setdefault("budget", BUDGET)
     dataset, path = getattr(keywords["task"], "data", None), Path(source)
     # A folder's own name may be "." or a version number.

@@ -50,10 +50,15 @@ class Candidate:
         return tuple(piece.identity for piece in self.pieces.values())
 
     @cached_property
-    def identity(self) -> Hashable:
-        """Equal for candidates that take the same steps, however many of them."""
+    def course(self) -> Hashable:
+        """Equal for candidates that take the same steps from the same state."""
         values = tuple(self.numbers.items()), tuple(self.feed.items())
-        return self.loop, self.init.identity, self.traces, self.unit, values
+        return self.loop, self.traces, self.unit, values
+
+    @cached_property
+    def identity(self) -> Hashable:
+        """Equal for candidates that start alike and take the same steps, however many of them."""
+        return self.init.identity, self.course
 
 
 class Piece(NamedTuple):

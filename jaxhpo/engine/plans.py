@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import fusion
-from ..errors import whole_number
+from ..errors import config_list, whole_number
 from .backend import local_backend
 from .buckets import size_vector, step_cost
 from .engine import Engine
@@ -14,7 +14,7 @@ from .jobs import Job
 from .planner import Pack, Shape
 from .reading import token
 from .runs import Run
-from .task import Config, Task
+from .task import Config, Task, check_task
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ class Plan:
 
 def plan(task: Task, configs: Iterable[Config], *, repeats: int = 1) -> Plan:
     """Trace the configs and plan their programs as `evaluate` would, without compiling any."""
-    configs = list(configs)
+    check_task(task)
+    configs = config_list("configs", configs)
     task.check({name for config in configs for name in config})
     seeds = range(whole_number("repeats", repeats))
     with Engine(task) as engine:

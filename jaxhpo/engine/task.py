@@ -141,6 +141,13 @@ class Task:
         return first, pieces, layout
 
 
+def check_task(task: object) -> None:
+    """Raise if `task` is not one."""
+    if not isinstance(task, Task):
+        hint = " For a plain function, use hp.minimize or hp.Study." if callable(task) else ""
+        raise InputError(f"Expected an hp.Supervised or an hp.Task, not {task!r}.{hint}")
+
+
 def check_direction(direction: str) -> str:
     """Return `direction`, or raise if it is not one."""
     if direction not in DIRECTIONS:

@@ -46,13 +46,13 @@ def plot_progress(result: "Result") -> Figure:
 
 @styled()
 def plot_rounds(result: "Result") -> Figure:
-    """Plot each round's scores, and how widely its population is spread over the space.
+    """Plot each round's complete scores, and how widely its population is spread over the space.
 
     The spread is the standard deviation of the positions, averaged over the parameters, as a share
     of that of uniform draws.
     """
     columns = result.columns()
-    scored = np.flatnonzero(np.isfinite(columns["score"]))
+    scored = np.flatnonzero(columns["status"] == "complete")  # The others trained for less time.
     if not len(scored):
         return Blank(NO_SCORES)
     rounds, starts = np.unique(columns["round"][scored], return_index=True)
@@ -71,10 +71,11 @@ def plot_rounds(result: "Result") -> Figure:
     above.fill_between(x, good, bad, color=BLUE, alpha=0.15, linewidth=0, label="middle half")
     if len(scored) <= 400:
         drawing.dots(above, columns["round"][scored], columns["score"][scored], color=MUTED, s=7)
-    drawing.scale_scores(above, columns["score"], result)
+    drawing.scale_scores(above, columns["score"][scored], result)
     above.set_ylabel(label(result.metric))
     drawing.legend(above)
-    spread = [_spread(result, drawing.thinned(trials)) for trials in members]
+    spans = np.searchsorted(columns["round"], np.stack([x, x + 1], axis=1))
+    spread = [_spread(result, drawing.thinned(np.arange(*span))) for span in spans]
     below.plot(x, spread, color=MUTED, marker=marker, ms=3, clip_on=False)
     below.set(xlabel="round", ylabel="spread", ylim=(0, np.nanmax([1, *spread]) * 1.1))
     below.yaxis.set_major_formatter(ticker.PercentFormatter(1, decimals=0))

@@ -18,7 +18,7 @@ _FORMULA = re.compile(r"(?![+-](\d*\.?\d+([eE][+-]?\d+)?)?\Z)\s*[=+\-@]")
 
 def save_csv(result: "Result", path: str | os.PathLike[str]) -> Path:
     """Write every trial, with the columns of `result.to_dataframe()`, and return the path."""
-    file, frame = Path(path), result.to_dataframe()
+    file, frame = Path(path).expanduser(), result.to_dataframe()
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("w", encoding="utf-8", newline="") as stream:
         write_csv(frame, stream)

@@ -10,7 +10,8 @@ import numpy as np
 
 from ..algorithms.base import check_space
 from ..engine import Task
-from ..errors import InputError, JaxhpoError, whole_number
+from ..engine.task import check_task
+from ..errors import InputError, JaxhpoError, config_list, whole_number
 from ..space import Config, Int, Space
 from .description import Description
 from .function import FunctionObjective
@@ -21,7 +22,7 @@ from .opening import AlgorithmLike, Configs, Goal, Options, PathLike, check_seed
 from .result import Result
 from .retraining import TaskRetrainer
 from .schedulers import Scheduler
-from .search import Proposal, config_list
+from .search import Proposal
 from .table import OWN, Table
 from .training import Trainer
 from .trial import Trial
@@ -72,7 +73,7 @@ def tune(
         JaxhpoError: If all trials fail, or if the folder is in use, damaged or not writable.
         Interrupted: After Ctrl-C or SIGTERM. At an interactive prompt the result is returned.
     """
-    _check_task(task)
+    check_task(task)
     check_space(space)
     task.check(list(space.parameters))
     seed, repeats = check_seed(seed), whole_number("repeats", repeats, most=MAX_REPEATS)
@@ -91,7 +92,11 @@ def tune(
         trainer = Trainer(task, loop, repeats=repeats, scheduler=scheduler)
         resources.callback(trainer.close)
         loop.vet = lambda codes: check_read(
-            trainer.engine, probes(space, codes, seed), list(space.parameters), task.owned
+            trainer.engine,
+            probes(space, codes, seed),
+            list(space.parameters),
+            task.owned,
+            searched=True,
         )
         scratch = loop.scratch if loop.hosts.index == 0 else None
         loop.result._retrainer = TaskRetrainer(task, seed, repeats, trainer.states, scratch)
@@ -107,7 +112,7 @@ def evaluate(
 
     A config scores as it would in `tune` with the same `seed` and `repeats`, up to rounding.
     """
-    _check_task(task)
+    check_task(task)
     given = [Config(config) for config in config_list("configs", configs)]
     names = list(dict.fromkeys(name for config in given for name in config))
     task.check(names)
@@ -128,7 +133,7 @@ def evaluate(
     def objective(loop: Loop, resources: contextlib.ExitStack) -> Evaluate:
         trainer = Trainer(task, loop, repeats=repeats, scheduler=None)
         resources.callback(trainer.close)
-        loop.vet = lambda _: check_read(trainer.engine, given, names, task.owned)
+        loop.vet = lambda _: check_read(trainer.engine, given, names, task.owned, searched=False)
         return trainer.evaluate
 
     result = _drive(start, objective, progress)
@@ -227,12 +232,6 @@ def _unless_all_failed(result: Result) -> Result:
     if counts["failed"] and counts["failed"] == len(result.trials):
         result.best  # noqa: B018  It raises, with the reasons.
     return result
-
-
-def _check_task(task: object) -> None:
-    if not isinstance(task, Task):
-        hint = " For a plain function, use hp.minimize or hp.Study." if callable(task) else ""
-        raise InputError(f"Expected an hp.Supervised or an hp.Task, not {task!r}.{hint}")
 
 
 class _Given:

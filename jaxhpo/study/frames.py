@@ -81,10 +81,10 @@ def pareto(
     values = zip(space.columns(rows["code"]).items(), space.active(rows["code"]).T, strict=True)
     figures = {name: np.where(on, c, np.nan) for (name, c), on in values if c.dtype.kind in "if"}
     figures |= metrics(table) | {"score": rows["score"], "seconds": rows["seconds"]}
+    if strangers := [name for name in (*names, *directions) if name not in figures]:
+        raise unknown("figure", strangers[0], figures)
     losses = []
     for name in names:
-        if name not in figures:
-            raise unknown("figure", name, figures)
         if (direction := directions.get(name, _DIRECTIONS.get(name))) is None:
             raise InputError(
                 f"Is more or less {name!r} better? Pass directions={{{name!r}: 'minimize'}}, "

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..algorithms import FACTORIES, Algorithm, resolve
 from ..engine.task import check_direction
-from ..errors import InputError, whole_number
+from ..errors import InputError, config_list, whole_number
 from ..space import Space
 from .description import Description, definitions
 from .function import takes
@@ -19,7 +19,7 @@ from .identity import Identity
 from .loop import Callback, Folder, Loop
 from .result import folder_of
 from .schedulers import Scheduler
-from .search import Search, config_list, encode_initial
+from .search import Search, encode_initial
 from .storage import Writer
 
 AlgorithmLike = str | Callable[..., Algorithm]

@@ -68,5 +68,15 @@ class TaskRetrainer:
                         jobs[index] = Job(config, seeds, until, state, done, keep or bool(until))
                 indices = list(jobs)
                 for batch in engine.run(list(jobs.values())):
-                    outcomes |= {indices[outcome.index]: outcome for outcome in batch}
+                    for outcome in batch:
+                        index = indices[outcome.index]
+                        outcomes[index] = _continued(outcomes.get(index), outcome)
         return [outcomes[index] for index in range(len(trials))]
+
+
+def _continued(earlier: Outcome | None, later: Outcome) -> Outcome:
+    """Return `later`, with the history and the time of the part that came before it."""
+    if earlier is None:
+        return later
+    history, seconds = earlier.history + later.history, earlier.seconds + later.seconds
+    return dataclasses.replace(later, history=history, seconds=seconds)

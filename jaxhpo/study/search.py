@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -231,19 +231,6 @@ def _draws(space: Space, first: int, generator: np.random.Generator) -> Iterator
         order = generator.permutation(space.size or 0)
         for start in range(0, len(order), _CHUNK):
             yield space.numbered(order[start : start + _CHUNK])
-
-
-def config_list(name: str, configs: Iterable[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
-    """Return the argument `name` as a list of configs, or raise."""
-    if isinstance(configs, Mapping | str) or not isinstance(configs, Iterable):
-        raise InputError(
-            f"{name} must be a list of configs, such as [{{'lr': 0.1}}], not {configs!r}."
-        )
-    configs = list(configs)
-    for config in configs:
-        if not isinstance(config, Mapping) or not all(isinstance(key, str) for key in config):
-            raise InputError(f"A config in {name} must map names to values, not be {config!r}.")
-    return configs
 
 
 def encode_initial(space: Space, configs: list[Mapping[str, Any]], seed: int) -> np.ndarray:

@@ -113,6 +113,9 @@ class _Round:
     def layout(self, code: np.ndarray) -> Hashable:
         return self._trainer.engine.layout(self._config(code))
 
+    def course(self, code: np.ndarray) -> Hashable:
+        return self._trainer.engine.course(self._config(code))
+
     def horizon(self) -> int:
         if not self._trainer.horizon:
             self._trainer.horizon = max(map(self.duration, self.codes.values()), default=0)

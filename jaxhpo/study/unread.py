@@ -1,6 +1,7 @@
 """Finds the parameters that no candidate reads, before any training."""
 
 import itertools
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -54,10 +55,14 @@ def check_read(
     configs: Iterable[Mapping[str, object]],
     names: Sequence[str],
     owned: Sequence[str],
+    *,
+    searched: bool,
 ) -> None:
     """Raise if one of `names` is read by none of `configs`, or if none of them can be built.
 
     It stops at the first config by which all names have been read, which is usually the first.
+    A name that is not `searched` only gets a warning, unless it looks misspelt: one config of a
+    search often holds values that only other configs read.
     """
     read: set[str] = set()
     offered: set[str] = set()
@@ -82,7 +87,7 @@ def check_read(
             free = [other for other in (*owned, *sorted(read)) if other not in offered]
             alias = _ALIASES.get(name.lower().replace("_", ""))
             hint = f" Did you mean {alias!r}?" if alias in free else suggestion(name, free)
-            raise InputError(
-                f"No candidate reads the parameter {name!r}, so it would have no effect.{hint}"
-                + (f" Note that {trouble}" if failures else "")
-            )
+            message = f"No candidate reads the parameter {name!r}, so it has no effect.{hint}"
+            if searched or hint:
+                raise InputError(message + (f" Note that {trouble}" if failures else ""))
+            warnings.warn(message, stacklevel=2)

@@ -130,7 +130,7 @@ class Final:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write weights, config and preprocessing to a folder, replacing only a saved model."""
-        path = Path(path).absolute()
+        path = Path(path).expanduser().absolute()
         ours = {_DESCRIPTION, "weights"}
         if path.exists() and (
             path.is_file() or {p.name for p in path.iterdir()} not in (ours, set())
@@ -167,7 +167,7 @@ def _literal(value: Any) -> str | None:
 
 def read_description(path: str | os.PathLike[str]) -> dict[str, Any]:
     """Return what a saved model says of itself, such as the name of its "build"."""
-    file = Path(path, _DESCRIPTION)
+    file = Path(path, _DESCRIPTION).expanduser()
     try:
         description = json.loads(file.read_text(encoding="utf-8"))
         version = description["format"]
@@ -203,7 +203,7 @@ def load_model(
         lambda key: networks.append(Network.build(build, values, encoding.spec, key, ())[0]), KEY
     )
     try:
-        arrays = load_arrays(Path(path, "weights"))
+        arrays = load_arrays(Path(path, "weights").expanduser())
     except Exception as error:  # Orbax and its storage layer raise many types for damaged files.
         raise InputError(f"The weights in {path} are missing or damaged: {error}") from error
     stats = jax.tree.map(arrays.__getitem__, description["stats"])

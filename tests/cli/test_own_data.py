@@ -12,6 +12,7 @@ from flax import nnx
 from PIL import Image
 
 import jaxhpo as hp
+from jaxhpo.cli import commands
 from jaxhpo_models import automatic
 
 QUICK = ("--algorithm", "random", "--budget", 1, "--out", "run", "--json")
@@ -131,3 +132,8 @@ def test_automatic_network_suits_the_rows(x, build, ids):
     spec = dataset.spec
     outputs = jax.eval_shape(lambda x: build(config, spec, nnx.Rngs(0))(x), spec.batch(2))
     assert outputs.shape == (2, 3)
+
+
+def test_a_number_can_name_a_column():
+    pairs = ["groups=2020", "ignore=1", "ignore=2", "test=0.1"]
+    assert commands._pairs(pairs) == {"groups": "2020", "ignore": ["1", "2"], "test": 0.1}

@@ -84,6 +84,12 @@ def test_options_override_the_file_and_a_larger_budget_extends(jaxhpo, no_report
     assert changed.code == 2 and "seed" in changed.err
 
 
+def test_a_grid_given_as_a_factory_runs_whole(jaxhpo):
+    grid = "del budget\nspace, algorithm = hp.Space(x=hp.Int(1, 70)), hp.algorithms.grid"
+    Path("study.py").write_text(STUDY + grid)
+    assert jaxhpo("run", "study.py", "--json").json()["trials"] == 70
+
+
 def test_digits_is_accurate(jaxhpo):
     found = jaxhpo("run", "digits", "--budget", 1, "--algorithm", "random", "--json").json()
     assert found["test_score"] >= 0.96
@@ -139,9 +145,11 @@ def test_study_that_only_fails_exits_with_1(jaxhpo):
 
 
 @pytest.mark.parametrize("name", ["report.html", "model"])
-def test_someone_elses_file_is_not_overwritten(jaxhpo, name):
+@pytest.mark.parametrize("out", [".", "~"])
+def test_someone_elses_file_is_not_overwritten(jaxhpo, monkeypatch, name, out):
     Path(name).write_text("mine")
-    done = jaxhpo("run", "digits", "--out", ".")
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    done = jaxhpo("run", "digits", "--out", out)
     assert done.code == 2 and name in done.err
     assert [file.read_text() for file in Path().iterdir()] == ["mine"]
 

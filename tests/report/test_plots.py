@@ -55,6 +55,12 @@ def test_conditional_parameter_shows_only_where_it_was_active(mixed):
         hp.report.plot_parallel(mixed, names=["momentun"])
 
 
+def test_rounds_leave_out_the_scores_of_shorter_trainings(halved):
+    complete = halved.to_dataframe().query("status == 'complete'").groupby("round")["score"]
+    medians = line(hp.report.plot_rounds(halved), "median")[:, 1]
+    np.testing.assert_allclose(medians, complete.median())
+
+
 def test_curves_are_the_trials_histories(halved):
     drawn = line(hp.report.plot_curves(halved), "best")
     assert drawn.tolist() == [list(point) for point in halved.best.history]

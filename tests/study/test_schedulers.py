@@ -124,6 +124,10 @@ def test_pbt_weights_follow_their_schedule_and_beat_any_fixed_config(jobs):
     jobs.clear()
     assert float(result.refit().state) == result.best.score
     assert not jobs
+    [again] = result.confirm(top=1, repeats=2)
+    ends = [start for start, _ in again.schedule[1:]] + [20]
+    assert len(ends) > 1
+    assert [duration for duration, _ in again.history] == ends
     other = result.top(3)[2]
     assert result.refit(other).score == pytest.approx(other.score, rel=1e-5)
     assert result.confirm(1, 2)[0].score == pytest.approx(result.best.score, rel=1e-5)
@@ -152,6 +156,24 @@ def test_pbt_keeps_the_shapes_the_constraints_and_what_it_may_not_mutate():
     for old, new in changes:
         assert (old["size"], old["start"]) == (new["size"], new["start"])
         assert old["lr"] != new["lr"] < 0.6
+
+
+def test_pbt_leaves_alone_what_only_the_first_state_reads():
+    task = hp.Task(
+        lambda config, key: (jnp.ones(()), jnp.float32(config["lr"])),
+        lambda state, config, key: (state[0] * (1 - state[1]), state[1]),
+        lambda state, config: state[0],
+        duration=6,
+        direction="minimize",
+    )
+    result = hp.tune(task, RATES, budget=4, algorithm="random", scheduler=hp.PBT(interval=2))
+    for trial in result.trials:
+        assert trial.score == pytest.approx((1 - trial.config["lr"]) ** 6, rel=1e-4)
+
+
+def test_pbt_warns_of_an_interval_that_never_comes():
+    with pytest.warns(UserWarning, match="replaces no trial"):
+        hp.tune(decay(), RATES, budget=2, algorithm="random", scheduler=hp.PBT(interval=100))
 
 
 def test_pbt_replaces_trials_that_diverge():

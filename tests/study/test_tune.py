@@ -72,6 +72,8 @@ def test_the_pareto_front_is_what_no_other_trial_beats(noisy):
         noisy.pareto("score", "lr")
     with pytest.raises(hp.InputError, match="Did you mean 'parameters'"):
         noisy.pareto("score", "params")
+    with pytest.raises(hp.InputError, match="Did you mean 'parameters'"):
+        noisy.pareto(directions={"params": "maximize"})
 
 
 def test_a_loaded_result_has_all_that_a_report_needs(noisy):
@@ -123,6 +125,12 @@ def test_a_parameter_that_nothing_reads_is_refused(no_training, tmp_path):
         hp.tune(task, hp.Space(epochs=hp.Int(1, 3)), budget=2)
 
 
+def test_evaluate_takes_a_config_with_values_that_only_other_configs_read():
+    with pytest.warns(UserWarning, match="reads the parameter 'momentum'"):
+        [trial] = hp.evaluate(decay(), [{"lr": 0.1, "momentum": 0.5}])
+    assert trial.score == pytest.approx(0.9**9)
+
+
 def test_a_parameter_that_only_a_rare_choice_reads_is_accepted():
     def init(config, key):
         rare = config["kind"] == "k77" and config["depth"] == 1000
@@ -149,6 +157,8 @@ def test_a_bug_that_fails_every_candidate_is_raised_with_its_cause(no_training):
         (lambda: hp.tune(decay(), RATES, budget=1, scheduler=hp.PBT(mutate=["lrr"])), "mean 'lr'"),
         (lambda: hp.evaluate(decay(), {"lr": 0.1}), "list of configs"),
         (lambda: hp.evaluate(decay(), [0.1]), "must map names"),
+        (lambda: hp.plan(decay(), {"lr": 0.1}), "list of configs"),
+        (lambda: hp.plan(len, [{"lr": 0.1}]), "Expected an hp.Supervised"),
         (lambda: hp.Halving(factor=1), "factor must be"),
         (lambda: hp.PBT(fraction=0.9), "fraction must be"),
     ],

@@ -57,6 +57,13 @@ def test_a_saved_model_predicts_the_same_in_another_process(pets, tmp_path):
     assert done.stdout == expected, done.stderr
 
 
+def test_a_tilde_is_the_home_folder(pets, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    pets[0].save("~/winner")
+    assert (tmp_path / "winner" / "model.json").exists()
+    assert hp.load_model("~/winner", mlp).test_score == pets[0].test_score
+
+
 def test_saving_and_loading_refuse_what_they_cannot_do(pets, tmp_path):
     final, folder = pets[0], tmp_path / "winner"
     (tmp_path / "notes.txt").write_text("mine")

@@ -48,6 +48,9 @@ class Round(Protocol):
     def layout(self, code: np.ndarray) -> Hashable:
         """Return a value that is equal for configs that can take each other's states."""
 
+    def course(self, code: np.ndarray) -> Hashable:
+        """Return a value that is equal for configs that take the same steps from one state."""
+
     def horizon(self) -> int:
         """Return the longest duration in the study's first round, the same for all its rounds."""
 

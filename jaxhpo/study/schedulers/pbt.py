@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -23,8 +24,8 @@ class PBT(Scheduler):
 
     At each interval, each of the worst trials takes the state and config of one of the best. Its
     parameters are then mutated, except where that would change the shapes in the state or the
-    duration. The winner's `schedule` lists the configs that trained its weights, and
-    `result.refit()` returns those weights.
+    duration, or would change no step. The winner's `schedule` lists the configs that trained
+    its weights, and `result.refit()` returns those weights.
 
     Args:
         interval: The duration between two replacements. The default is a tenth of the whole.
@@ -60,6 +61,12 @@ class PBT(Scheduler):
 
     def play(self, round: Round) -> None:
         interval = self.interval or max(1, round.horizon() // 10)
+        if self.interval and 0 < round.horizon() <= interval:
+            warnings.warn(
+                f"PBT replaces no trial: its interval, {interval}, is not shorter than the "
+                f"duration, {round.horizon()}.",
+                stacklevel=2,
+            )
         # Unlike Generator, RandomState promises the same draws in every version of NumPy.
         random = np.random.RandomState([round.seed, round.index])
         steps = [Step(number, code) for number, code in round.codes.items()]
@@ -103,7 +110,8 @@ class PBT(Scheduler):
             changed = space.encode(config, random.random_sample(space.dimensions))
             if not space.allowed(changed[None])[0] or round.duration(changed) != needed[0]:
                 continue
-            if round.layout(changed) == needed[1]:
+            # A value that only the first state depends on would be reported, but never used.
+            if round.layout(changed) == needed[1] and round.course(changed) != round.course(code):
                 code = changed
         return code
 
