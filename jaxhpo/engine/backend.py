@@ -43,6 +43,8 @@ class Backend:
     element: float
     byte: float
     """For each live byte, which stands for the optimizer's passes over the weights."""
+    fetch: float
+    """For each element of a batch, which lanes that read one batch fetch only once."""
     compile: float
     compile_slot: float
     batched: float
@@ -87,7 +89,7 @@ def cpu_backend(devices: int, local: int, cores: int) -> Backend:
         threads=max(1, cores // local),
         workers=max(devices, cores),
         memory=psutil.virtual_memory().total // local,
-        cache=2.5e6,  # More lanes than fit in the cache are slower than one after another.
+        cache=1.5e6,  # More lanes than fit in the cache are slower than one after another.
         batches_convolutions=False,
         mixes_optimizers=False,
         launch=3e-7,
@@ -95,6 +97,7 @@ def cpu_backend(devices: int, local: int, cores: int) -> Backend:
         convolution_flop=1 / 60e9,
         element=2e-10,
         byte=1.3e-10,
+        fetch=1.2e-9,  # Shuffled rows come from memory, not from the cache.
         compile=1.5,
         compile_slot=6e-3,
         batched=1.3,  # Batched products are no faster there, and need their weights copied.
@@ -129,6 +132,7 @@ def accelerator_backend(platform: str, devices: int, memory: int) -> Backend:
         convolution_flop=1 / 80e12,
         element=1e-12,
         byte=1.3e-12,
+        fetch=0.0,  # `aligned` was measured with it.
         compile=1.5,
         compile_slot=4e-3,
         batched=1.0,

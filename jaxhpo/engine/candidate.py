@@ -115,6 +115,10 @@ class Loop(ABC):
     def metrics(self, measured: Sequence[Any]) -> dict[str, float]:
         """Return one lane's metrics, on the host, from what each window measured."""
 
+    def batch_elements(self, pieces: Mapping[str, Merged]) -> int:
+        """Return the padded size of the data that one step reads."""
+        return 0
+
     def data(self, device: Any) -> Any:
         """Return the arrays that all lanes read, on `device`."""
         return None

@@ -122,10 +122,13 @@ class Planner:
             queues[False].setdefault(run.done > 0, []).append(run)
             queues[True].setdefault(run.stream, []).append(run)
 
+        fetching = backend.fetch * bucket.loop.batch_elements(bucket.pieces)
+
         def cut(shape: Shape) -> list[tuple[list[Run], float]]:
             share = backend.aligned if shape.aligned else backend.batched
             lane = bucket.lane_seconds * (share if shape.lanes > 1 else 1)
             step = backend.launch_seconds(bucket.cost) + shape.lanes * lane
+            step += fetching * (1 if shape.aligned else shape.lanes)
             return [
                 (queue[first : first + shape.lanes], max(queue[first].steps, 1) * step)
                 for queue in queues[shape.aligned].values()

@@ -97,6 +97,9 @@ class SupervisedLoop(Loop):
     def metrics(self, measured: Sequence[Any]) -> dict[str, float]:
         return self.course.scoring.finish(measured)
 
+    def batch_elements(self, pieces: Mapping[str, Merged]) -> int:
+        return sum(array.size for array in pieces["gradient"].inputs[self.trained + self.carried :])
+
     def data(self, device: Any) -> Any:
         return self.course.feeder.on(device)
 

@@ -25,7 +25,15 @@ def sweep(scheduler: hp.Halving | None, seed: int) -> tuple[float, float, float]
     data = hp.data.load("fashion_mnist")
     task = hp.Supervised(mlp, data, optimizer="adamw", batch_size=128, epochs=EPOCHS)
     began = time.perf_counter()
-    result = hp.tune(task, SPACE, budget=BUDGET, algorithm="random", seed=seed, scheduler=scheduler)
+    result = hp.tune(
+        task,
+        SPACE,
+        budget=BUDGET,
+        population=BUDGET,
+        algorithm="random",
+        seed=seed,
+        scheduler=scheduler,
+    )
     seconds = time.perf_counter() - began
     [fresh] = result.confirm(top=1, repeats=4)
     return seconds, fresh.score, fresh.standard_error

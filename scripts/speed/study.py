@@ -74,15 +74,19 @@ def optuna_random(dimensions: int, seed: int) -> Spent:
 
 
 def hyperoptax_random(dimensions: int, seed: int) -> Spent:
-    """A million trials in one compiled scan, in rounds of 1,000 as ours are."""
+    """A million trials in one scan. It unrolls a round, so large ones take minutes to compile."""
     import hyperoptax
+
+    size = max(1, 16 // dimensions)
 
     def work(key: jax.Array) -> Any:
         space = {f"x{axis}": hyperoptax.LinearSpace(-1, 1) for axis in range(dimensions)}
-        state, search = hyperoptax.RandomSearch.init(space, n_parallel=1000)
-        return search.optimize_scan(state, key, lambda _, c: -sphere(c.values()), 1000)[1]
+        state, search = hyperoptax.RandomSearch.init(space, n_parallel=size)
+        return search.optimize_scan(state, key, lambda _, c: -sphere(c.values()), MILLION // size)[
+            1
+        ]
 
-    return timed(MILLION, lambda: jax.block_until_ready(jax.jit(work)(jax.random.key(seed))))
+    return timed(MILLION, lambda: jax.block_until_ready(work(jax.random.key(seed))))
 
 
 def figures(seed: int) -> Iterator[Figure]:
