@@ -97,7 +97,9 @@ def test_halving_finishes_short_configs_and_fails_bad_ones():
 def test_the_default_round_is_large_enough_to_halve():
     sizes = [hp.Halving().population(budget, 8) for budget in (10, 27, 50, 60, 100)]
     assert sizes == [10, 27, 50, 30, 34]
-    assert hp.Halving().rungs(20, 27) == [2, 7]
+    rungs = {duration: hp.Halving().rungs(duration, 27) for duration in (1, 2, 15, 20, 27, 100)}
+    assert rungs == {1: [], 2: [1], 15: [2, 5], 20: [1, 3, 7], 27: [1, 3, 9], 100: [4, 11, 33]}
+    assert hp.Halving().rungs(20, 9) == [2, 7]
     assert hp.Halving(shortest=5).rungs(100, 27) == [5, 15, 45]
 
 

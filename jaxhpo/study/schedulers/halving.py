@@ -48,15 +48,18 @@ class Halving(Scheduler):
 
     def rungs(self, duration: int, population: int) -> list[int]:
         """Return the durations, short of the full one, at which trials are compared."""
-        rungs: list[int] = []
         if self.shortest is not None:
+            rungs: list[int] = []
             while (rung := self.shortest * self.factor ** len(rungs)) < duration:
                 rungs.append(rung)
             return rungs
-        most = min(max(_DEPTH, self.factor), duration, population)
-        while (share := self.factor ** (len(rungs) + 1)) <= most:
-            rungs.insert(0, round(duration / share))
-        return rungs
+        # The duration allows the nearest whole number of rungs, which may then lie a little closer.
+        most = min(max(_DEPTH, self.factor), duration * math.sqrt(self.factor), population)
+        count = 0
+        while self.factor ** (count + 1) <= most:
+            count += 1
+        ratio = min(self.factor, duration ** (1 / max(count, 1)))
+        return sorted({round(duration / ratio**ahead) for ahead in range(count + 1)} - {duration})
 
     def brackets(self, trials: int, rungs: int) -> list[int]:
         """Return the rung at which each trial starts. The first trials get the safest brackets."""
