@@ -8,7 +8,6 @@ import traceback
 from collections.abc import Iterator
 from typing import TextIO
 
-from ..cache import cache_folder
 from ..errors import InputError, JaxhpoError
 from ..report.text import plain
 
@@ -20,6 +19,8 @@ STUDY_MODULE = "jaxhpo_study"
 def keep_compilations() -> None:
     """Turn on JAX's cache of compiled programs, wherever the user has not set it otherwise."""
     import jax
+
+    from ..cache import cache_folder
 
     if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = cache_folder() / "compiled"

@@ -61,8 +61,7 @@ def group_numbers(groups: Any, own: int, rows: int, name: str = "groups") -> np.
         if (numbered < 0).any():
             raise InputError(f"{name} has no value in row {numbered.argmin()}.")
     else:
-        _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
-        numbered = np.argsort(np.argsort(first))[inverse]
+        numbered = splits.by_appearance(values)
     return np.pad(numbered, (0, rows - len(values)), constant_values=splits.UNKNOWN_GROUP)
 
 

@@ -48,12 +48,12 @@ def from_images(
     paths = {file: file.relative_to(root).parts for file in files}
     splits = _split_folders(root, paths.values())
     depth = int(bool(splits))
-    unsplit = [file for file, parts in paths.items() if splits and parts[0] not in splits]
-    for file in unsplit:
-        del paths[file]
-    stray += unsplit
-    stray += [file for file, parts in paths.items() if len(parts) < depth + 2]
-    paths = {file: parts for file, parts in paths.items() if len(parts) >= depth + 2}
+    paths = {
+        file: parts
+        for file, parts in paths.items()
+        if len(parts) >= depth + 2 and (not splits or parts[0] in splits)
+    }
+    stray += [file for file in files if file not in paths]
     labels = np.array([parts[depth] for parts in paths.values()])
     if len(set(labels)) < 2:
         raise InputError(

@@ -101,12 +101,11 @@ class Division:
         """Number the groups (or rows) as they appear. Return rows' units and units' labels."""
         if self.groups is None:
             return np.arange(len(rows)), self.labels[rows]
-        _, first, inverse = np.unique(self.groups[rows], return_index=True, return_inverse=True)
-        unit = np.argsort(np.argsort(first))[inverse]
+        unit = by_appearance(self.groups[rows])
         # A group counts as its rarest class, which is the one that stratifying must spread.
         labels = self.labels[rows]
         order = np.lexsort((labels, np.bincount(labels)[labels], unit))
-        return unit, labels[order[np.searchsorted(unit[order], np.arange(len(first)))]]
+        return unit, labels[order[np.searchsorted(unit[order], np.unique(unit))]]
 
     def _draw(self, rows: np.ndarray, fraction: float, name: str) -> np.ndarray:
         if fraction == 0:
@@ -209,6 +208,12 @@ def fraction(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < 1 or least_excluded:
         raise InputError(f"{name} must be a fraction between 0 and 1, not {value!r}.")
     return float(value)
+
+
+def by_appearance(values: np.ndarray) -> np.ndarray:
+    """Number the distinct `values` from 0, in the order in which they first appear."""
+    _, first, inverse = np.unique(values, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[inverse]
 
 
 def straddling(groups: np.ndarray, some: np.ndarray, others: np.ndarray) -> np.ndarray:

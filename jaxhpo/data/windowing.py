@@ -125,8 +125,11 @@ def windows(
     limits.check_arrays(len(spans), len(spans) * length * readings[0].nbytes)
     # No window crosses a group, so whole groups can still be drawn: the last, for a time splitter.
     if groups is None or not drawn:
-        held = (np.flatnonzero(part[last] == number) for number in (VALIDATION, TEST))
-        division = dataclasses.replace(division, validation=next(held), test=next(held))
+        division = dataclasses.replace(
+            division,
+            validation=np.flatnonzero(part[last] == VALIDATION),
+            test=np.flatnonzero(part[last] == TEST),
+        )
     division = dataclasses.replace(
         division,
         labels=division.labels[last],

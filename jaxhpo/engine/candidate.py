@@ -50,7 +50,7 @@ class Candidate:
         return tuple(piece.identity for piece in self.pieces.values())
 
     @cached_property
-    def course(self) -> Hashable:
+    def stepping(self) -> Hashable:
         """Equal for candidates that take the same steps from the same state."""
         values = tuple(self.numbers.items()), tuple(self.feed.items())
         return self.loop, self.traces, self.unit, values
@@ -58,7 +58,7 @@ class Candidate:
     @cached_property
     def identity(self) -> Hashable:
         """Equal for candidates that start alike and take the same steps, however many of them."""
-        return self.init.identity, self.course
+        return self.init.identity, self.stepping
 
 
 class Piece(NamedTuple):

@@ -87,9 +87,9 @@ class Engine:
         """Return a value that is equal for candidates whose states are interchangeable."""
         return self._candidate(config, 0).layout
 
-    def course(self, config: Mapping[str, Any]) -> Hashable:
+    def stepping(self, config: Mapping[str, Any]) -> Hashable:
         """Return a value that is equal for candidates that take the same steps from one state."""
-        return self._candidate(config, 0).course
+        return self._candidate(config, 0).stepping
 
     def rehearse(self, jobs: Sequence[Job]) -> list[Wave]:
         """Plan the jobs as `run` would, and compile nothing."""

@@ -113,8 +113,8 @@ class _Round:
     def layout(self, code: np.ndarray) -> Hashable:
         return self._trainer.engine.layout(self._config(code))
 
-    def course(self, code: np.ndarray) -> Hashable:
-        return self._trainer.engine.course(self._config(code))
+    def stepping(self, code: np.ndarray) -> Hashable:
+        return self._trainer.engine.stepping(self._config(code))
 
     def horizon(self) -> int:
         if not self._trainer.horizon:

@@ -48,7 +48,7 @@ class Round(Protocol):
     def layout(self, code: np.ndarray) -> Hashable:
         """Return a value that is equal for configs that can take each other's states."""
 
-    def course(self, code: np.ndarray) -> Hashable:
+    def stepping(self, code: np.ndarray) -> Hashable:
         """Return a value that is equal for configs that take the same steps from one state."""
 
     def horizon(self) -> int:

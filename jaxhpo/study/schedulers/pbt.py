@@ -111,7 +111,8 @@ class PBT(Scheduler):
             if not space.allowed(changed[None])[0] or round.duration(changed) != needed[0]:
                 continue
             # A value that only the first state depends on would be reported, but never used.
-            if round.layout(changed) == needed[1] and round.course(changed) != round.course(code):
+            used = round.stepping(changed) != round.stepping(code)
+            if used and round.layout(changed) == needed[1]:
                 code = changed
         return code
 
