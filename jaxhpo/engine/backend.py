@@ -36,6 +36,8 @@ class Backend:
     batches_convolutions: bool
     mixes_optimizers: bool
     """Whether computing every named optimizer in each lane beats a program for each."""
+    part: int | None
+    """The rows of a large batch that are best computed at a time, or None for all of them."""
     launch: float
     """For each kernel, however many lanes it serves."""
     flop: float
@@ -92,6 +94,7 @@ def cpu_backend(devices: int, local: int, cores: int) -> Backend:
         cache=1.5e6,  # More lanes than fit in the cache are slower than one after another.
         batches_convolutions=False,
         mixes_optimizers=False,
+        part=32,
         launch=3e-7,
         flop=1 / 70e9,
         convolution_flop=1 / 60e9,
@@ -127,6 +130,7 @@ def accelerator_backend(platform: str, devices: int, memory: int) -> Backend:
         cache=memory,
         batches_convolutions=True,
         mixes_optimizers=True,
+        part=None,
         launch=1.1e-6,
         flop=1 / 100e12,
         convolution_flop=1 / 80e12,

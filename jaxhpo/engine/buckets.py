@@ -22,9 +22,9 @@ Savings are only estimates, and each further bucket is less likely to be used ag
 """
 
 
-def ladder(sizes: Any) -> Any:
-    """Round up to three significant bits: ..., 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, ..."""
-    step = 2 ** np.maximum(np.frexp(np.maximum(sizes, 1))[1] - 3, 0).astype(np.int64)
+def ladder(sizes: Any, bits: int = 3) -> Any:
+    """Round up to significant `bits`. Three give ..., 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, ..."""
+    step = 2 ** np.maximum(np.frexp(np.maximum(sizes, 1))[1] - bits, 0).astype(np.int64)
     return -(-sizes // step) * step
 
 
@@ -111,8 +111,8 @@ class Family:
                 current[key] = self._demands.pop(key, _Demand(run.candidate))
                 for bucket in self._buckets:
                     current[key].offer(bucket)
-            current[key].steps += max(run.steps, 1)
-            current[key].longest = max(current[key].longest, run.steps)
+            current[key].steps += run.work
+            current[key].longest = max(current[key].longest, run.work)
         self._demands = dict(list(self._demands.items())[-_REMEMBERED:]) | current
         demands = list(self._demands.values())
         for witnesses, sizes in self._choose(demands, len(current)):
@@ -173,11 +173,12 @@ class Family:
                 continue
             sizes = true[members].max(axis=0)
             # Headroom lets later rounds in, but a long training is better off without it.
-            roomy = np.where(varies, ladder(tight[pick]), sizes)
+            roomy, close = (np.where(varies, ladder(tight[pick], n), sizes) for n in (3, 5))
             snug = columns[members].max(axis=0)[column_of]
             waste = steps[members].sum() * (seconds(roomy) * 1.1 - seconds(snug))
             if waste < price(number) or len(np.unique(true[members], axis=0)) > 2:
-                chosen.append((candidates, roomy))
+                spare = steps[members].sum() * (seconds(roomy) - seconds(close))
+                chosen.append((candidates, roomy if spare < compiling else close))
             else:
                 chosen.append(([candidates[member] for member in members], sizes))
         return chosen

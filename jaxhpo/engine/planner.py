@@ -89,7 +89,7 @@ class Planner:
         groups: dict[Bucket, list[Run]] = {}
         for structure, members in structures.items():
             groups |= self._families.setdefault(structure, Family(self._backend)).assign(members)
-        work = {b: b.lane_seconds * sum(max(r.steps, 1) for r in rs) for b, rs in groups.items()}
+        work = {b: b.lane_seconds * sum(run.work for run in runs) for b, runs in groups.items()}
         packs = []
         for bucket, members in groups.items():
             share = work[bucket] / sum(work.values()) if work[bucket] else 1.0
@@ -116,10 +116,10 @@ class Planner:
         """Cut a bucket's runs into packs, with the lane count that ends soonest on `workers`."""
         backend = self._backend
         # Neighbours in length share a pack, so that short runs do not wait for long ones.
-        runs = sorted(runs, key=lambda run: -run.steps)
+        runs = sorted(runs, key=lambda run: -run.work)
         queues: dict[bool, dict[Hashable, list[Run]]] = {False: {}, True: {}}
         for run in runs:
-            queues[False].setdefault(run.done > 0, []).append(run)
+            queues[False].setdefault((run.done > 0, run.candidate.passes), []).append(run)
             queues[True].setdefault(run.stream, []).append(run)
 
         fetching = backend.fetch * bucket.loop.batch_elements(bucket.pieces)
@@ -130,7 +130,7 @@ class Planner:
             step = backend.launch_seconds(bucket.cost) + shape.lanes * lane
             step += fetching * (1 if shape.aligned else shape.lanes)
             return [
-                (queue[first : first + shape.lanes], max(queue[first].steps, 1) * step)
+                (queue[first : first + shape.lanes], queue[first].work * step)
                 for queue in queues[shape.aligned].values()
                 for first in range(0, len(queue), shape.lanes)
             ]

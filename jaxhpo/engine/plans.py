@@ -88,7 +88,7 @@ def plan(task: Task, configs: Iterable[Config], *, repeats: int = 1) -> Plan:
     )
     failures = {f.index: f.error or "" for wave in waves for f in wave.failures}
     runs = [run for packs in groups for pack in packs for run in pack.runs]
-    flops = sum(run.steps * _true_cost(run).flops for run in runs)
+    flops = sum(run.work * _true_cost(run).flops for run in runs)
     return Plan(programs, _wasted(work), float(flops), dict(sorted(failures.items())))
 
 
@@ -103,9 +103,9 @@ def _true_cost(run: Run) -> fusion.Cost:
 def _work(packs: Sequence[Pack]) -> tuple[float, float]:
     """Return the estimated seconds of the runs at their true sizes, and as packed."""
     seconds = local_backend().lane_seconds
-    useful = sum(run.steps * seconds(_true_cost(run)) for pack in packs for run in pack.runs)
+    useful = sum(run.work * seconds(_true_cost(run)) for pack in packs for run in pack.runs)
     bucket, lanes, *_ = packs[0].shape
-    return useful, sum(pack.runs[0].steps for pack in packs) * lanes * bucket.lane_seconds
+    return useful, sum(pack.runs[0].work for pack in packs) * lanes * bucket.lane_seconds
 
 
 def _wasted(work: Sequence[tuple[float, float]]) -> float:

@@ -46,6 +46,11 @@ class Run:
         return (max(self.marks) - self.done) * self.candidate.unit
 
     @property
+    def work(self) -> int:
+        """About how often the run calls its pieces, and at least once."""
+        return max(self.steps, 1) * self.candidate.passes
+
+    @property
     def stream(self) -> Hashable:
         """Equal for runs that read the same data and random keys at each step."""
         first = self.done * self.candidate.unit

@@ -7,6 +7,7 @@ constants, and `merge` turns them into one padded program that computes any of t
 from jaxhpo.fusion.cost import Cost
 from jaxhpo.fusion.merging import Merged, merge
 from jaxhpo.fusion.padded import fit
+from jaxhpo.fusion.rows import with_rows
 from jaxhpo.fusion.tracing import Trace, difference, trace
 
-__all__ = ["Cost", "Merged", "Trace", "difference", "fit", "merge", "trace"]
+__all__ = ["Cost", "Merged", "Trace", "difference", "fit", "merge", "trace", "with_rows"]

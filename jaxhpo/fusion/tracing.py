@@ -1,5 +1,6 @@
 """Traces: one function at one candidate's true shapes."""
 
+import copy
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ import numpy as np
 from jax.interpreters import partial_eval
 
 from jaxhpo.fusion.cost import Cost, channels, cost
+from jaxhpo.fusion.fingerprints import digest
 from jaxhpo.fusion.flatten import Flattened
 from jaxhpo.fusion.links import Link
 from jaxhpo.fusion.program import Program
@@ -69,6 +71,12 @@ class Trace:
     def cost(self, sizes: np.ndarray) -> Cost:
         """Estimate one call at each of the padded size vectors `sizes`, of shape (..., slots)."""
         return cost(self.program, sizes)
+
+    def resized(self, sizes: np.ndarray) -> "Trace":
+        """Return the same operations and constants at other sizes, which must fit together."""
+        other = copy.copy(self)
+        other.sizes, other.identity = sizes, digest(self.identity.encode(), sizes).hex()
+        return other
 
 
 def trace(fn: Callable[..., Any], *args: Any) -> Trace:

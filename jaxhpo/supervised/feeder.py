@@ -13,6 +13,7 @@ from ..data import Dataset
 from ..engine.backend import local_backend
 from ..engine.candidate import Lane
 from .order import batch_places, shuffled
+from .twins import Twins, find_twins
 
 CHUNK = 256
 """The most rows that a model scores at once."""
@@ -66,6 +67,11 @@ class Feeder:
         """The preprocessing of each fold, fitted on its training rows alone."""
         return [self.dataset.statistics(train) for train, _ in self.folds]
 
+    @cached_property
+    def twins(self) -> Twins | None:
+        """The equal rows among those on the device, or None if few are."""
+        return find_twins(self.dataset, self._used)
+
     def on(self, device: Any) -> dict[str, Any]:
         """Return what lanes on `device` read. It is sent there once."""
         with self._lock:
@@ -85,16 +91,27 @@ class Feeder:
 
     def batch(self, lane: Lane, step: jax.Array, width: int) -> tuple[Any, Any, jax.Array]:
         """Return the stored x and y of a lane's step, and which of their `width` rows count."""
-        fold, rows = lane.feed["fold"], lane.data["sizes"][lane.feed["fold"], 0]
-        epoch, places, counted = batch_places(step, rows, lane.feed["batch_size"], width)
+        rows, counted = self.pick(lane, step, width)
         if self.streams:
             first, window = lane.window
             return *jax.tree.map(lambda leaf: leaf[step - first], window), counted
+        return *self.read(lane, rows), counted
+
+    def pick(self, lane: Lane, step: jax.Array, width: int) -> tuple[Any, jax.Array]:
+        """Return where on the device the `width` rows of a step are, and which of them count."""
+        fold, rows = lane.feed["fold"], lane.data["sizes"][lane.feed["fold"], 0]
+        epoch, places, counted = batch_places(step, rows, lane.feed["batch_size"], width)
+        if self.streams:
+            return None, counted
         picked = _gather(
             lane.data["train"], (fold, shuffled(jnp, places, rows, lane.feed["key"], epoch))
         )
         # Without the barrier, XLA would shuffle once more for every column that it gathers.
-        return *_gather(lane.data["rows"], jax.lax.optimization_barrier(picked)), counted
+        return jax.lax.optimization_barrier(picked), counted
+
+    def read(self, lane: Lane, rows: jax.Array) -> tuple[Any, Any]:
+        """Return the stored x and y of rows on the device."""
+        return _gather(lane.data["rows"], rows)
 
     def map_validation(self, lane: Lane, function: Any) -> Any:
         """Stack `function(x, y, counted)` over the validation chunks that are on the device."""
@@ -104,7 +121,7 @@ class Feeder:
         rows = lane.data["check"][fold].reshape(-1, self.chunk)
         counted = np.arange(rows.size).reshape(rows.shape) < lane.data["sizes"][fold, 1]
         return jax.lax.map(
-            lambda chunk: function(*_gather(lane.data["rows"], chunk[0]), chunk[1]), (rows, counted)
+            lambda chunk: function(*self.read(lane, chunk[0]), chunk[1]), (rows, counted)
         )
 
     def training_window(self, feeds: Feeds, first: np.ndarray, width: int) -> tuple[Any, int]:

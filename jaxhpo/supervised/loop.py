@@ -58,7 +58,7 @@ class SupervisedLoop(Loop):
     def step(self, lane: Lane, state: list[jax.Array], index: jax.Array) -> list[jax.Array]:
         own = self.trained + self.carried
         weights, slots = state[: self.trained], state[own:]
-        results = lane.pieces["gradient"](*state[:own], *self._batch(lane, index))
+        results = self.gradient(lane, state[:own], index)
         gradients = [fit(g, w.shape) for g, w in zip(results, weights, strict=False)]
         if self.optimizer is None:
             updated = lane.pieces["update"](*weights, *slots, *gradients)
@@ -66,21 +66,33 @@ class SupervisedLoop(Loop):
             updated = self.optimizer.update(lane.numbers, index, weights, slots, gradients)
         return updated[: self.trained] + results[self.trained :] + updated[self.trained :]
 
-    def _batch(self, lane: Lane, index: jax.Array) -> list[jax.Array]:
-        """Return the gradient piece's last arguments: x, y, each label's weight, and a key."""
-        course, width = self.course, _width(lane.pieces["gradient"].merged)
+    def gradient(self, lane: Lane, own: list[jax.Array], index: jax.Array) -> list[jax.Array]:
+        """Return the gradients of a step's batch, and then the carried leaves."""
+        piece = lane.pieces["gradient"]
+        width = width_of(piece.merged)
+        x, y, counted = self.course.feeder.batch(lane, index, width)
+        weights = self.weights(lane, y, counted)
+        return piece(*own, *self.arguments(lane, index, x, y, weights, np.arange(width)))
+
+    def weights(self, lane: Lane, y: jax.Array, times: jax.Array) -> jax.Array:
+        """Return the weight of each label in a batch, given how many `times` each row counts."""
+        weights = self.course.scoring.counted(y, times).astype(np.float32)
+        weights /= jnp.maximum(weights.sum(), 1)
+        if self.course.class_weights is not None:
+            weights *= jnp.asarray(self.course.class_weights)[lane.feed["fold"], y]
+        return weights
+
+    def arguments(
+        self, lane: Lane, index: jax.Array, x: Any, y: jax.Array, weights: jax.Array, places: Any
+    ) -> list[jax.Array]:
+        """Return the gradient piece's last arguments, for the rows at `places` of a batch."""
+        course = self.course
         encoding, stats = course.feeder.dataset.encoding, course.feeder.stats(lane)
-        x, y, rows = course.feeder.batch(lane, index, width)
         x, key = encoding.inputs(stats, x), jax.random.fold_in(as_key(lane.feed["key"]), index)
         if course.augment is not None:
             # Keys go by a row's place, which padding does not change.
             key, root = jax.random.split(key)
-            keys = jax.vmap(jax.random.fold_in, (None, 0))(root, np.arange(width))
-            x = jax.vmap(course.augment)(keys, x)
-        weights = course.scoring.counted(y, rows).astype(np.float32)
-        weights /= jnp.maximum(weights.sum(), 1)
-        if course.class_weights is not None:
-            weights *= jnp.asarray(course.class_weights)[lane.feed["fold"], y]
+            x = jax.vmap(course.augment)(jax.vmap(jax.random.fold_in, (None, 0))(root, places), x)
         return jax.tree.leaves((x, encoding.targets(stats, y), weights, jax.random.key_data(key)))
 
     def measure(self, lane: Lane, state: list[jax.Array]) -> Any:
@@ -108,17 +120,19 @@ class SupervisedLoop(Loop):
     ) -> tuple[Any, int | None]:
         if not self.course.feeder.streams:
             return None, None
-        return self.course.feeder.training_window(feeds, first, _width(pieces["gradient"]))
+        return self.course.feeder.training_window(feeds, first, width_of(pieces["gradient"]))
 
     def measuring_windows(self, feeds: Feeds) -> Iterable[Any]:
         feeder = self.course.feeder
         return feeder.validation_windows(feeds) if feeder.streams else [None]
 
     def difference(self, other: Any) -> str:
-        same = self.optimizer == other.optimizer
-        return "another number of layers" if same else "another optimizer or schedule"
+        if self.optimizer != other.optimizer:
+            return "another optimizer or schedule"
+        same = (self.trained, self.carried) == (other.trained, other.carried)
+        return "how a batch is cut into parts" if same else "another number of layers"
 
 
-def _width(gradient: Merged) -> int:
-    """Return the padded batch size."""
+def width_of(gradient: Merged) -> int:
+    """Return the padded number of rows that a gradient piece takes."""
     return gradient.inputs[-2].shape[0]

@@ -14,6 +14,7 @@ from ..data import Spec
 from ..engine.leaves import KEY, Layout, flatten
 from ..errors import InputError
 from .network import Build, Network
+from .parts import part_of
 from .scoring import Scoring
 
 Chain = Callable[[Mapping[str, Any], int], optax.GradientTransformation]
@@ -21,17 +22,22 @@ Chain = Callable[[Mapping[str, Any], int], optax.GradientTransformation]
 
 @dataclass(frozen=True, eq=False)
 class ModelPieces:
-    """A traced model. `gradient` returns the gradients and then the carried leaves."""
+    """A traced model. `gradient` returns the gradients and then the carried leaves.
+
+    `part` is `gradient` for fewer rows, if a batch can be summed from such parts and gains by it.
+    """
 
     network: Network
     init: fusion.Trace
     gradient: fusion.Trace
     predict: fusion.Trace
+    part: fusion.Trace | None
 
 
 def trace_model(
     config: Mapping[str, Any],
     batch: int,
+    part: int | None,
     *,
     build: Build,
     spec: Spec,
@@ -40,7 +46,10 @@ def trace_model(
     label: jax.ShapeDtypeStruct,
     chunk: int,
 ) -> ModelPieces:
-    """Trace a model for training on `batch` rows and scoring `chunk` rows, each with a `label`."""
+    """Trace a model for training on `batch` rows and scoring `chunk` rows, each with a `label`.
+
+    `part` is the number of rows into which a batch may be cut.
+    """
     network: Network
 
     def init(key: jax.Array) -> list[jax.Array]:
@@ -60,11 +69,13 @@ def trace_model(
     y = jax.ShapeDtypeStruct((batch, *label.shape), label.dtype)
     weights = jax.ShapeDtypeStruct(y.shape if spec.kind == "classes" else (batch,), np.float32)
     arguments = trained, carried, spec.batch(batch), y, weights, KEY
+    gradient = fusion.trace(jax.grad(loss, has_aux=True), *arguments)
     return ModelPieces(
         network,
         first,
-        fusion.trace(jax.grad(loss, has_aux=True), *arguments),
+        gradient,
         fusion.trace(predict, trained + carried, spec.batch(chunk)),
+        part_of(gradient, network, batch, part) if part else None,
     )
 
 

@@ -156,10 +156,10 @@ class Scoring:
                     ) from error
 
     def counted(self, y: Any, rows: Any) -> Any:
-        """Return which labels count: those in the counted `rows` that are not masked."""
+        """Return whether, or how often, each label counts: as its row does, unless it is masked."""
         if not self._classes:
             return rows
-        return (y >= 0) & rows.reshape(-1, *[1] * (y.ndim - 1))
+        return (y >= 0) * rows.reshape(-1, *[1] * (y.ndim - 1))
 
     def measure(self, stats: Any, outputs: jax.Array, y: jax.Array, rows: jax.Array) -> Any:
         """Return, for one chunk, what `finish` needs."""

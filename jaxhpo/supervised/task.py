@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from .final import Final
 from .loop import Augment, Course, SupervisedLoop
 from .network import Build
 from .optimizers import OPTIMIZERS, NamedOptimizer, check_name, check_number
+from .parts import in_parts, part_rows
 from .pieces import Chain, ModelPieces, trace_chain, trace_model
 from .scoring import MINIMIZED, Loss, Metric, Scoring, class_weight_table
 
@@ -181,6 +183,10 @@ class Supervised(Task):
         size = whole_number("batch_size", 32 if asked is None else asked)
         return min(size, int(self._course.feeder.sizes[:, 0].max()))
 
+    def _part(self, batch: int) -> int | None:
+        fixed = isinstance(self._fixed.get("batch_size"), Integral)
+        return part_rows(self._course.feeder, batch, local_backend().part, fixed=fixed)
+
     def candidate(self, config: Config, fold: int) -> Candidate:
         setting, batch = partial(self._setting, config), self._batch_size(config)
         epochs, steps = setting("epochs"), setting("steps")
@@ -191,7 +197,7 @@ class Supervised(Task):
             duration, unit = whole_number("steps", steps), 1
         else:
             raise InputError(_TWO_DURATIONS)
-        model = self._models(config, batch)
+        model = self._models(config, batch, part := self._part(batch))
         network, pieces = model.network, {"gradient": model.gradient, "predict": model.predict}
         if callable(chain := self._fixed.get("optimizer")):
             optimizer, numbers = None, dict[str, float]()
@@ -202,7 +208,7 @@ class Supervised(Task):
             any_name = "optimizer" in config and local_backend().mixes_optimizers
             optimizer, numbers = NamedOptimizer.read(setting, duration * unit, any_name=any_name)
             slots = optimizer.names, numbers.get("which"), "momentum" in numbers
-        return Candidate(
+        whole = Candidate(
             model.init,
             pieces,
             SupervisedLoop(self._course, optimizer, len(network.trained), len(network.carried)),
@@ -213,6 +219,7 @@ class Supervised(Task):
             numbers=numbers,
             feed={"fold": fold, "batch_size": batch},
         )
+        return in_parts(whole, model.part, part) if model.part and part else whole
 
     def refit(self, config: Config, *, seed: int = 0, checkpoints: Path | None = None) -> Final:
         """Train `config` on all rows but the test rows, and then score it on those, once."""
@@ -230,10 +237,8 @@ class Supervised(Task):
 
     def final(self, config: Config, state: State) -> Final:
         """Return the model in a kept state, from its first fold and seed, with its test score."""
-        network, feeder = (
-            self._models(config, self._batch_size(config)).network,
-            self._course.feeder,
-        )
+        batch, feeder = self._batch_size(config), self._course.feeder
+        network = self._models(config, batch, self._part(batch)).network
         leaves = network.unpadded(state[0])
         final = Final(config, self.build, network, leaves, self.data.encoding, feeder.statistics[0])
         final.metric = self.metric
