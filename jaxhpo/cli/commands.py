@@ -17,7 +17,13 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-Folder = Annotated[Path, Argument(metavar="DIR", help="The folder of a study.")]
+
+def _path(kind: Any, metavar: str, text: str) -> Any:
+    """Describe an `Argument` or `Option` that is a path. A shell does not expand --out=~/a."""
+    return kind(metavar=metavar, help=text, parser=lambda given: Path(given).expanduser())
+
+
+Folder = Annotated[Path, _path(Argument, "DIR", "The folder of a study.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
 
 
@@ -60,7 +66,7 @@ def run(
     ],
     out: Annotated[
         Path | None,
-        Option(metavar="DIR", help="Keep the study, the trained winner and a report here."),
+        _path(Option, "DIR", "Keep the study, the trained winner and a report here."),
     ] = None,
     budget: Annotated[int | None, _number("The total number of trials.")] = None,
     algorithm: Annotated[
@@ -70,7 +76,7 @@ def run(
     seed: Annotated[int | None, _number("Seeds the search and the training.", 0)] = None,
     data_dir: Annotated[
         Path | None,
-        Option(metavar="DIR", help="Where public data sets are. By default $JAXHPO_DATA."),
+        _path(Option, "DIR", "Where public data sets are. By default $JAXHPO_DATA."),
     ] = None,
     target: Annotated[
         str | None, Option(metavar="COLUMN", help="The column of a table to predict.")
@@ -132,7 +138,7 @@ def show(
 def report(
     folder: Folder,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Where to write it. By default DIR/report.html.")
+        Path | None, _path(Option, "FILE", "Where to write it. By default DIR/report.html.")
     ] = None,
 ) -> None:
     """Write a study's report, as one HTML file that works offline."""
@@ -145,15 +151,13 @@ def report(
 
 @app.command()
 def predict(
-    folder: Annotated[
-        Path, Argument(metavar="DIR", help="The --out folder of a run, or a saved model.")
-    ],
+    folder: Annotated[Path, _path(Argument, "DIR", "The --out folder of a run, or a saved model.")],
     inputs: Annotated[
         list[Path],
-        Argument(metavar="INPUT...", help="A table, an .npy or .npz file, or images and folders."),
+        _path(Argument, "INPUT...", "A table, an .npy or .npz file, or images and folders."),
     ],
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Write the CSV here, in place of printing it.")
+        Path | None, _path(Option, "FILE", "Write the CSV here, in place of printing it.")
     ] = None,
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add a column for each class.")

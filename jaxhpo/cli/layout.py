@@ -14,7 +14,7 @@ def holds_model(folder: Path) -> bool:
 
 def model_folder(study: Path) -> Path:
     """Return the folder for a study's winner, or raise if something else is there."""
-    folder = study.expanduser() / MODEL
+    folder = study / MODEL
     empty = folder.is_dir() and not any(folder.iterdir())
     if folder.exists() and not empty and not holds_model(folder):
         raise InputError(f"{folder} is not a saved model. Move it, or choose another --out.")
@@ -25,7 +25,7 @@ def report_file(study: Path) -> Path:
     """Return the file for a study's report, or raise if something else is there."""
     from ..report.page import is_report
 
-    file = study.expanduser() / REPORT
+    file = study / REPORT
     if file.exists() and not is_report(file):
         raise InputError(f"{file} is not a jaxhpo report. Move it, or choose another --out.")
     return file

@@ -38,7 +38,6 @@ def predict(
     if out is None:
         write_csv(frame, stdout)
         return
-    out = out.expanduser()
     out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("w", encoding="utf-8", errors="replace", newline="") as file:
         write_csv(frame, file)
@@ -46,7 +45,6 @@ def predict(
 
 
 def _winner(folder: Path, study: str | None) -> Final:
-    folder = folder.expanduser()
     saved = folder / layout.MODEL if (folder / layout.MODEL).is_dir() else folder
     if not layout.holds_model(saved):
         raise InputError(

@@ -113,6 +113,8 @@ def test_digits_is_accurate(jaxhpo):
         ("", ["report", "nowhere"], "no study"),
         ("", ["predict", ".", "rows.csv"], "no saved model"),
         ("", ["predict", ".", "rows.csv", "--out", "rows.csv"], "would overwrite"),
+        ("", ["predict", ".", "rows.csv", "--out=~/rows.csv"], "would overwrite"),
+        ("", ["predict", ".", "~/rows.csv", "--out", "rows.csv"], "would overwrite"),
         ("space = 1", ["run", "study.py"], "has no `task`"),
         ("\ndef f(:", ["run", "study.py"], "study.py, line 2: SyntaxError"),
         ("\n\nimport absent", ["run", "study.py"], "study.py, line 3: ModuleNotFoundError"),
@@ -122,7 +124,8 @@ def test_digits_is_accurate(jaxhpo):
         (STUDY, ["run", "study.py", "--out", "rows.csv"], "rows.csv"),
     ],
 )
-def test_mistake_gets_a_message_and_code_2(jaxhpo, source, arguments, message):
+def test_mistake_gets_a_message_and_code_2(jaxhpo, monkeypatch, source, arguments, message):
+    monkeypatch.setenv("HOME", str(Path.cwd()))
     Path("study.py").write_text(source)
     Path("rows.csv").write_text("size,price\n1,2.5\n")
     done = jaxhpo(*arguments)
