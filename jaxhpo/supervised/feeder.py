@@ -94,8 +94,10 @@ class Feeder:
         rows, counted = self.pick(lane, step, width)
         if self.streams:
             first, window = lane.window
-            return *jax.tree.map(lambda leaf: leaf[step - first], window), counted
-        return *self.read(lane, rows), counted
+            x, y = jax.tree.map(lambda leaf: leaf[step - first], window)
+        else:
+            x, y = self.read(lane, rows)
+        return x, y, counted
 
     def pick(self, lane: Lane, step: jax.Array, width: int) -> tuple[Any, jax.Array]:
         """Return where on the device the `width` rows of a step are, and which of them count."""
