@@ -78,6 +78,11 @@ def resolve(
     return rule._replace(population=population), budget
 
 
+def named(algorithm: object) -> object:
+    """Return the name of a factory from `FACTORIES`, and anything else as it is."""
+    return next((name for name, factory in FACTORIES.items() if factory is algorithm), algorithm)
+
+
 def default_population(budget: int) -> int:
     """Return about the root of `budget`, so that there are as many rounds as lanes.
 

@@ -6,7 +6,8 @@ from typing import Any, TextIO
 
 import jax
 
-from .. import algorithms, report
+from .. import report
+from ..algorithms.registry import named
 from ..report import facts
 from ..study import Interrupted, tune
 from . import layout, sources, terminal
@@ -31,7 +32,7 @@ def run(
     files = {"model": layout.model_folder(out), "report": layout.report_file(out)} if out else {}
     keywords = sources.keywords(source, reading, data_dir)
     keywords.update(given, path=out)
-    if keywords.get("algorithm") not in ("grid", algorithms.grid):
+    if named(keywords.get("algorithm")) != "grid":
         keywords.setdefault("budget", BUDGET)
     dataset, path = getattr(keywords["task"], "data", None), Path(source)
     # A folder's own name may be "." or a version number.

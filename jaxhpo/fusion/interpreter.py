@@ -61,9 +61,8 @@ class Interpreter:
 
     def is_direct(self, edge: Edge) -> bool:
         """Say whether `edge` sees its variable as it is, in every lane."""
-        sizes = self.sizes_of(edge.shape)
-        routes = self.routes[edge.link]
-        return self.shape(edge.variable) == sizes and all(_stays(r, sizes) for r in routes)
+        before, after = self.shape(edge.variable), self.sizes_of(edge.shape)
+        return all(_stays(before, route, after) for route in self.routes[edge.link])
 
     def read(self, edge: Edge, known: Mapping[int, Padded]) -> Padded:
         """Return a variable as `edge` sees it."""
@@ -117,7 +116,7 @@ class Interpreter:
 
 def _follow(value: Padded, route: Route, sizes: Sizes) -> Padded:
     """Sum, transpose, reshape and broadcast `value` along `route`, to `sizes`."""
-    if value.sizes == sizes and _stays(route, sizes):
+    if _stays(value.sizes, route, sizes):
         return value
     route = tuple(sorted(route, key=lambda group: group[1]))
     sources = [axis for old, _ in route for axis in old]
@@ -153,7 +152,7 @@ def _follow(value: Padded, route: Route, sizes: Sizes) -> Padded:
     return Padded(move(value.array), sizes, (lambda: move(value.zeroed())) if shares else None)
 
 
-def _stays(route: Route, sizes: Sizes) -> bool:
-    """Say whether `route` leaves every axis where it is."""
+def _stays(before: Sizes, route: Route, after: Sizes) -> bool:
+    """Say whether `route` leaves every axis as it is."""
     fixed = {axis for old, new in route if old == new for axis in old}
-    return all(axis in fixed or size.is_one for axis, size in enumerate(sizes))
+    return before == after and all(a in fixed or size.is_one for a, size in enumerate(after))

@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ..algorithms import FACTORIES, Algorithm, resolve
+from ..algorithms import Algorithm, resolve
+from ..algorithms.registry import named
 from ..engine.task import check_direction
 from ..errors import InputError, config_list, whole_number
 from ..space import Space
@@ -85,9 +86,7 @@ def open_loop(space: Space, options: Options, goal: Goal, hosts: Hosts) -> Loop:
 
         folder = None
         if place is not None or hosts.count > 1:
-            # A factory from hp.algorithms is the same as its name.
-            named = next((n for n, factory in FACTORIES.items() if factory is algorithm), algorithm)
-            settings: dict[str, object] = {"direction": direction, "algorithm": named, "seed": seed}
+            settings = {"direction": direction, "algorithm": named(algorithm), "seed": seed}
             settings |= {"population": rule.population, "initial": [dict(c) for c in initial]}
             identity = _identity(space, {**settings, "scheduler": scheduler, **goal.settings})
             leader = Identity.parse(hosts.lead(identity.text))

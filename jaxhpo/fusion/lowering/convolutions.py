@@ -18,8 +18,8 @@ _CUDNN_CHANNELS, _MOST_PATCHES = 16, 64
 _PATCH_ELEMENTS = 2**21
 # With no more channels than these, XLA's convolutions run far below a CPU's speed.
 _FEW_INPUTS, _FEW_OUTPUTS = 4, 16
-# The same for the gradient of a kernel that is no wider than this.
-_FEW_TAPS = 4
+# The same for the gradient of a kernel that is no wider than this, given enough input channels.
+_FEW_TAPS, _ENOUGH_INPUTS = 4, 16
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _in_slices(conv: Convolution, x: Any, kernel: Any) -> Any:
         return _channels_last(_fenced if conv.grouped else _forward, conv, x, kernel)
     result = jax.eval_shape(conv, x, kernel)
     channels, outputs, *taps = (result.shape[axis] for axis in conv.dimension_numbers.out_spec)
-    narrow = len(taps) == 2 and taps[1] <= _FEW_TAPS and channels >= _FEW_OUTPUTS
+    narrow = len(taps) == 2 and taps[1] <= _FEW_TAPS and channels >= _ENOUGH_INPUTS
     lower, room = (_by_rows, _PATCH_ELEMENTS / 4) if narrow else (_fenced, _PATCH_ELEMENTS)
     patches = result.size * kernel.size // outputs**2
     rows = math.ceil(len(x) / math.ceil(patches / room))
