@@ -25,7 +25,7 @@ class Candidate:
         layout: Equal for candidates whose states are interchangeable.
         parameters: The size of the model.
         unit: Steps in one unit of duration.
-        passes: About how often one step calls its pieces.
+        passes: About how often one step calls its pieces. A fraction is a call partly filled.
         numbers: Lane values that the loop reads, and that no trace depends on.
         feed: Lane values that pick the data. Lanes that agree on them read one batch.
     """
@@ -37,7 +37,7 @@ class Candidate:
     layout: Hashable
     parameters: int
     unit: int = 1
-    passes: int = 1
+    passes: float = 1
     numbers: Mapping[str, float] = field(default_factory=dict)
     feed: Mapping[str, int] = field(default_factory=dict)
 

@@ -1,5 +1,6 @@
 """From runs to packs: the lanes that train together, in one program on one device."""
 
+import math
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -119,7 +120,9 @@ class Planner:
         runs = sorted(runs, key=lambda run: -run.work)
         queues: dict[bool, dict[Hashable, list[Run]]] = {False: {}, True: {}}
         for run in runs:
-            queues[False].setdefault((run.done > 0, run.candidate.passes), []).append(run)
+            queues[False].setdefault((run.done > 0, math.ceil(run.candidate.passes)), []).append(
+                run
+            )
             queues[True].setdefault(run.stream, []).append(run)
 
         fetching = backend.fetch * bucket.loop.batch_elements(bucket.pieces)

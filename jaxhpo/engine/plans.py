@@ -88,7 +88,7 @@ def plan(task: Task, configs: Iterable[Config], *, repeats: int = 1) -> Plan:
     )
     failures = {f.index: f.error or "" for wave in waves for f in wave.failures}
     runs = [run for packs in groups for pack in packs for run in pack.runs]
-    flops = sum(run.work * _true_cost(run).flops for run in runs)
+    flops = sum(_true_cost(run).flops for run in runs)
     return Plan(programs, _wasted(work), float(flops), dict(sorted(failures.items())))
 
 
@@ -97,13 +97,15 @@ def _members(packs: Sequence[Pack]) -> tuple[int, ...]:
 
 
 def _true_cost(run: Run) -> fusion.Cost:
-    return step_cost(run.candidate, size_vector(run.candidate))
+    """Return the cost of all of a run's steps, without padding."""
+    cost = step_cost(run.candidate, size_vector(run.candidate))
+    return fusion.Cost(*(run.steps * run.candidate.passes * part for part in cost))
 
 
 def _work(packs: Sequence[Pack]) -> tuple[float, float]:
     """Return the estimated seconds of the runs at their true sizes, and as packed."""
     seconds = local_backend().lane_seconds
-    useful = sum(run.work * seconds(_true_cost(run)) for pack in packs for run in pack.runs)
+    useful = sum(seconds(_true_cost(run)) for pack in packs for run in pack.runs)
     bucket, lanes, *_ = packs[0].shape
     return useful, sum(pack.runs[0].work for pack in packs) * lanes * bucket.lane_seconds
 

@@ -1,5 +1,6 @@
 """From jobs to the runs that answer them, and from finished runs to outcomes."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -48,7 +49,7 @@ class Run:
     @property
     def work(self) -> int:
         """About how often the run calls its pieces, and at least once."""
-        return max(self.steps, 1) * self.candidate.passes
+        return max(self.steps, 1) * math.ceil(self.candidate.passes)
 
     @property
     def stream(self) -> Hashable:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from jaxhpo.fusion.program import Node, Slots
+from jaxhpo.fusion.rules.indexing import window_axes
 
 # These leave alone each axis whose size they keep.
 _RESIZING = ("slice", "concatenate", "split", "dynamic_slice", "dynamic_update_slice")
@@ -29,9 +30,7 @@ def aligned(node: Node, shapes: Sequence[Slots], sizes: Sequence[int]) -> list[S
         pairs = zip([(lhs[1], rhs[1]), (lhs[0], out[0])], numbers, strict=False)
         return [pair for pair, groups in pairs if groups == 1]
     if name in ("gather", "scatter-add"):
-        # The third shape is a gather's result, or a scatter's updates.
-        window, _, _, batched, _ = params["dimension_numbers"]
-        return [] if batched else _pairs(shapes[1][:-1], _others(shapes[2], window))
+        return _indexing(params["dimension_numbers"], sizes, *shapes)
     if name in _REDUCING:
         return _pairs(_others(shapes[0], params["axes"]), shapes[1])
     if (moved := _moved(name, params, numbers)) is None:
@@ -49,6 +48,26 @@ def _product(numbers: Any, lhs: Slots, rhs: Slots, out: Slots) -> list[Sequence[
         *((lhs[a], rhs[b], slot) for a, b, slot in batch),
         *_pairs(free, out[len(left_batch) :]),
     ]
+
+
+def _indexing(
+    numbers: Any,
+    sizes: Sequence[int],
+    operand: Slots,
+    indices: Slots,
+    moved: Slots,
+    *scattered: Slots,
+) -> list[Sequence[int]]:
+    """`moved` is a gather's result, or a scatter's updates."""
+    window, _, indexed, batched, batched_indices = numbers
+    groups = _pairs(indices[:-1], _others(moved, window))
+    kept = list(zip(operand, *scattered, strict=True))
+    for axis, place in zip(batched, batched_indices, strict=True):
+        groups[place] = [*groups[place], *kept[axis]]
+    for axis, place in window_axes(numbers, len(operand)).items():
+        if axis not in indexed and sizes[operand[axis]] == sizes[moved[place]]:
+            groups.append([moved[place], *kept[axis]])
+    return groups
 
 
 def _moved(name: str, params: dict[str, Any], numbers: Sequence[int]) -> Collection[int] | None:

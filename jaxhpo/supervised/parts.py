@@ -4,60 +4,79 @@ Every batch size then shares one program without padding, and a part's values st
 Rows that a batch repeats are computed once, with their weights added up.
 """
 
+import math
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .. import fusion
+from ..engine.backend import Backend
 from ..engine.candidate import Candidate, Lane
 from .feeder import Feeder
 from .loop import SupervisedLoop, width_of
-from .network import Network
+from .pieces import ModelPieces
+from .twins import Twins
 
 _PLACES = 1024
-"""The least `places`: picking this many rows takes less time than computing one part."""
-_REUSE = 8
+"""The least `places`, so that all batches up to this size share their programs."""
+_SHORT_STEP = 1e-4
+"""Estimated seconds under which a step would notice the 25 µs of picking those places."""
+_MERGING = 1.3e-4
+"""Seconds to find the equal rows among them."""
+_REUSE, _REUSE_FROM_MEMORY = 8, 24
 """The operations on a weight, for each row, that repay a pass over the weights in every part.
 
 Dense layers make at most 6. Convolutions, recurrent layers and attention make far more.
 """
 
 
-def part_rows(feeder: Feeder, batch: int, most: int | None, *, fixed: bool) -> int | None:
-    """Return the rows in a part of `batch`, which are `most` if other batch sizes may come."""
-    if most is None or batch < 2 * most or feeder.streams:
+class Part(NamedTuple):
+    """A gradient that takes `rows` rows of a batch, in about `seconds`."""
+
+    gradient: fusion.Trace
+    rows: int
+    seconds: float
+
+
+def part_of(
+    model: ModelPieces, feeder: Feeder, batch: int, backend: Backend, *, fixed: bool
+) -> Part | None:
+    """Return a part of the batch, if the gradient is the sum of such parts and gains by them.
+
+    Args:
+        fixed: Whether all candidates have this batch size, so that the parts can be cut to fit it.
+    """
+    if backend.part is None or batch < 2 * backend.part or feeder.streams:
         return None
-    return -(-batch // -(-batch // most)) if fixed else most
-
-
-def part_of(gradient: fusion.Trace, network: Network, batch: int, rows: int) -> fusion.Trace | None:
-    """Return the gradient of `rows` rows, if a batch is the sum of such parts and gains by them."""
-    trained = network.shapes(network.trained)
-    reuse = gradient.cost(gradient.sizes).flops / batch / sum(leaf.size for leaf in trained)
-    # A sum of narrow floats would be rounded after every part.
-    if reuse < _REUSE or any(leaf.dtype.itemsize < 4 for leaf in trained):
+    network, cost = model.network, model.gradient.cost(model.gradient.sizes)
+    seconds, trained = float(backend.lane_seconds(cost)), network.shapes(network.trained)
+    reuse = _REUSE if 4 * network.parameters < backend.cache else _REUSE_FROM_MEMORY
+    if seconds < _SHORT_STEP or cost.flops < reuse * batch * network.parameters:
         return None
-    weights = len(gradient.program.main.inputs) - 2
-    batched = range(len(trained) + len(network.carried), weights + 1)
-    return fusion.with_rows(gradient, rows, rows=batched, weights=weights, sums=len(trained))
+    if any(leaf.dtype.itemsize < 4 for leaf in trained):  # Their sum would be rounded at each part.
+        return None
+    rows = math.ceil(batch / math.ceil(batch / backend.part)) if fixed else backend.part
+    gradient = model.of_rows(rows)
+    return Part(gradient, rows, seconds * rows / batch) if gradient else None
 
 
-def in_parts(candidate: Candidate, part: fusion.Trace, rows: int) -> Candidate:
-    """Return a candidate that takes the same steps with `part`, a gradient of `rows` rows."""
-    loop, batch = cast(SupervisedLoop, candidate.loop), candidate.feed["batch_size"]
-    feeder, places = loop.course.feeder, max(_PLACES, 1 << (batch - 1).bit_length())
+def in_parts(whole: Candidate, part: Part) -> Candidate:
+    """Return a candidate that takes the same steps as `whole`, a `part` at a time."""
+    loop, batch = cast(SupervisedLoop, whole.loop), whole.feed["batch_size"]
     # Augmentation makes equal rows differ.
-    twins = feeder.twins if loop.course.augment is None else None
+    twins = loop.course.feeder.twins if loop.course.augment is None else None
+    distinct = twins.distinct(batch) if twins else batch
+    merges = (batch - distinct) / part.rows * part.seconds > _MERGING
+    places = max(_PLACES, 1 << (batch - 1).bit_length())
     return replace(
-        candidate,
-        pieces={**candidate.pieces, "gradient": part},
-        loop=PartedLoop(
-            loop.course, loop.optimizer, loop.trained, loop.carried, places, bool(twins)
-        ),
-        passes=-(-(twins.distinct(batch) if twins else batch) // rows),
+        whole,
+        pieces={**whole.pieces, "gradient": part.gradient},
+        loop=PartedLoop(loop.course, loop.optimizer, loop.trained, loop.carried, places, twins),
+        passes=(distinct if merges else batch) / part.rows,
+        feed={**whole.feed, "merges": int(merges)},
     )
 
 
@@ -67,17 +86,21 @@ class PartedLoop(SupervisedLoop):
 
     Attributes:
         places: A power of two, and no less than the batch size.
-        merges: Whether equal rows are computed once.
+        twins: The rows that are computed once, in the lanes whose feed says "merges".
     """
 
     places: int
-    merges: bool
+    twins: Twins | None
 
     def gradient(self, lane: Lane, own: list[jax.Array], index: jax.Array) -> list[jax.Array]:
         feeder, piece = self.course.feeder, lane.pieces["gradient"]
         rows, times = feeder.pick(lane, index, self.places)
-        if self.merges:
-            rows, times = _merged(lane.data["twins"][rows], times)
+        if self.twins:
+            rows, times = jax.lax.cond(
+                lane.feed["merges"] > 0,
+                lambda: _merged(lane.data["twins"][rows], times),
+                lambda: (rows, times.astype(int)),
+            )
         weights, width = (
             self.weights(lane, feeder.read(lane, rows)[1], times),
             width_of(piece.merged),
@@ -97,8 +120,8 @@ class PartedLoop(SupervisedLoop):
         return jax.lax.fori_loop(0, parts, add, list(map(jnp.zeros_like, piece.merged.outputs)))
 
     def data(self, device: Any) -> Any:
-        twins = self.course.feeder.twins if self.merges else None
-        return super().data(device) | {"twins": twins and jax.device_put(twins.first, device)}
+        first = self.twins and jax.device_put(self.twins.first, device)
+        return super().data(device) | {"twins": first}
 
 
 def _merged(rows: jax.Array, counted: jax.Array) -> tuple[jax.Array, jax.Array]:

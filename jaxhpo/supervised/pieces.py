@@ -1,7 +1,7 @@
 """The parts of a supervised candidate that depend on its sizes, traced at those sizes."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -14,7 +14,6 @@ from ..data import Spec
 from ..engine.leaves import KEY, Layout, flatten
 from ..errors import InputError
 from .network import Build, Network
-from .parts import part_of
 from .scoring import Scoring
 
 Chain = Callable[[Mapping[str, Any], int], optax.GradientTransformation]
@@ -22,22 +21,28 @@ Chain = Callable[[Mapping[str, Any], int], optax.GradientTransformation]
 
 @dataclass(frozen=True, eq=False)
 class ModelPieces:
-    """A traced model. `gradient` returns the gradients and then the carried leaves.
-
-    `part` is `gradient` for fewer rows, if a batch can be summed from such parts and gains by it.
-    """
+    """A traced model. `gradient` returns the gradients and then the carried leaves."""
 
     network: Network
     init: fusion.Trace
     gradient: fusion.Trace
     predict: fusion.Trace
-    part: fusion.Trace | None
+    _smaller: dict[int, fusion.Trace | None] = field(default_factory=dict)
+
+    def of_rows(self, rows: int) -> fusion.Trace | None:
+        """Return `gradient` for fewer rows, or None if a batch is not the sum of such parts."""
+        if rows not in self._smaller:
+            trained, weights = len(self.network.trained), len(self.gradient.program.main.inputs) - 2
+            batched = range(trained + len(self.network.carried), weights + 1)
+            self._smaller[rows] = fusion.with_rows(
+                self.gradient, rows, rows=batched, weights=weights, sums=trained
+            )
+        return self._smaller[rows]
 
 
 def trace_model(
     config: Mapping[str, Any],
     batch: int,
-    part: int | None,
     *,
     build: Build,
     spec: Spec,
@@ -46,10 +51,7 @@ def trace_model(
     label: jax.ShapeDtypeStruct,
     chunk: int,
 ) -> ModelPieces:
-    """Trace a model for training on `batch` rows and scoring `chunk` rows, each with a `label`.
-
-    `part` is the number of rows into which a batch may be cut.
-    """
+    """Trace a model for training on `batch` rows and scoring `chunk` rows, each with a `label`."""
     network: Network
 
     def init(key: jax.Array) -> list[jax.Array]:
@@ -69,13 +71,11 @@ def trace_model(
     y = jax.ShapeDtypeStruct((batch, *label.shape), label.dtype)
     weights = jax.ShapeDtypeStruct(y.shape if spec.kind == "classes" else (batch,), np.float32)
     arguments = trained, carried, spec.batch(batch), y, weights, KEY
-    gradient = fusion.trace(jax.grad(loss, has_aux=True), *arguments)
     return ModelPieces(
         network,
         first,
-        gradient,
+        fusion.trace(jax.grad(loss, has_aux=True), *arguments),
         fusion.trace(predict, trained + carried, spec.batch(chunk)),
-        part_of(gradient, network, batch, part) if part else None,
     )
 
 

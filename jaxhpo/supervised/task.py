@@ -22,7 +22,7 @@ from .final import Final
 from .loop import Augment, Course, SupervisedLoop
 from .network import Build
 from .optimizers import OPTIMIZERS, NamedOptimizer, check_name, check_number
-from .parts import in_parts, part_rows
+from .parts import in_parts, part_of
 from .pieces import Chain, ModelPieces, trace_chain, trace_model
 from .scoring import MINIMIZED, Loss, Metric, Scoring, class_weight_table
 
@@ -183,10 +183,6 @@ class Supervised(Task):
         size = whole_number("batch_size", 32 if asked is None else asked)
         return min(size, int(self._course.feeder.sizes[:, 0].max()))
 
-    def _part(self, batch: int) -> int | None:
-        fixed = isinstance(self._fixed.get("batch_size"), Integral)
-        return part_rows(self._course.feeder, batch, local_backend().part, fixed=fixed)
-
     def candidate(self, config: Config, fold: int) -> Candidate:
         setting, batch = partial(self._setting, config), self._batch_size(config)
         epochs, steps = setting("epochs"), setting("steps")
@@ -197,7 +193,7 @@ class Supervised(Task):
             duration, unit = whole_number("steps", steps), 1
         else:
             raise InputError(_TWO_DURATIONS)
-        model = self._models(config, batch, part := self._part(batch))
+        model = self._models(config, batch)
         network, pieces = model.network, {"gradient": model.gradient, "predict": model.predict}
         if callable(chain := self._fixed.get("optimizer")):
             optimizer, numbers = None, dict[str, float]()
@@ -219,7 +215,9 @@ class Supervised(Task):
             numbers=numbers,
             feed={"fold": fold, "batch_size": batch},
         )
-        return in_parts(whole, model.part, part) if model.part and part else whole
+        fixed = isinstance(self._fixed.get("batch_size"), Integral)
+        part = part_of(model, self._course.feeder, batch, local_backend(), fixed=fixed)
+        return in_parts(whole, part) if part else whole
 
     def refit(self, config: Config, *, seed: int = 0, checkpoints: Path | None = None) -> Final:
         """Train `config` on all rows but the test rows, and then score it on those, once."""
@@ -238,7 +236,7 @@ class Supervised(Task):
     def final(self, config: Config, state: State) -> Final:
         """Return the model in a kept state, from its first fold and seed, with its test score."""
         batch, feeder = self._batch_size(config), self._course.feeder
-        network = self._models(config, batch, self._part(batch)).network
+        network = self._models(config, batch).network
         leaves = network.unpadded(state[0])
         final = Final(config, self.build, network, leaves, self.data.encoding, feeder.statistics[0])
         final.metric = self.metric

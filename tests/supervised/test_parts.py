@@ -1,6 +1,7 @@
 """Batches that a CPU computes in parts, against a plain Flax loop on whole batches."""
 
 import dataclasses
+import math
 
 import fusion_networks as networks
 import jax
@@ -26,13 +27,13 @@ def windows(distinct, rows=400):
 
 
 def cnn(config, spec, rngs):
-    return networks.cnn(rngs, filters=config.get("filters", 4), kernel=3)
+    return networks.cnn(rngs, filters=config.get("filters", 64), kernel=3)
 
 
 @pytest.mark.parametrize("distinct", [400, 30])
 def test_all_large_batches_share_a_program_and_train_as_whole_ones(distinct):
     data, rule = windows(distinct), optax.sgd(0.1)
-    configs = [{"filters": f, "batch_size": b, "epochs": 3} for f, b in [(3, 70), (5, 1000)]]
+    configs = [{"filters": f, "batch_size": b, "epochs": 3} for f, b in [(60, 70), (64, 1000)]]
     task = hp.Supervised(cnn, data, optimizer="sgd", lr=0.1, metric="loss", class_weights={1: 4})
     with Engine(task) as engine:
         found = outcomes(engine, configs)
@@ -40,11 +41,18 @@ def test_all_large_batches_share_a_program_and_train_as_whole_ones(distinct):
     for config, outcome in zip(configs, found, strict=True):
         alone = plain_loop(cnn, config, data, rule, weights=[1.0, 4.0, 1.0])
         assert outcome.score == pytest.approx(cross_entropy(*alone), rel=2e-4)
-    assert task.candidate(configs[1], 0).passes == (8 if distinct == 400 else 2)
+    # Only the larger batch gains by merging its equal rows.
+    passes = [math.ceil(task.candidate(config, 0).passes) for config in configs]
+    assert passes == [3, 8 if distinct == 400 else 2]
+
+
+def keep_whole(monkeypatch):
+    whole = dataclasses.replace(backend.local_backend(), part=None)
+    monkeypatch.setattr(task_module, "local_backend", lambda: whole)
 
 
 def language_model(config, spec, rngs):
-    return networks.transformer(rngs, heads=1, depth=4, hidden=4)
+    return networks.transformer(rngs, heads=1, depth=16, hidden=16)
 
 
 @pytest.mark.parametrize("case", ["augmented", "masked tokens"])
@@ -60,8 +68,7 @@ def test_parts_change_no_score(case, monkeypatch):
     task = hp.Supervised(build, data, **options)
     assert task.candidate({}, 0).passes > 1
     [parted] = run(task, [{}])
-    whole = dataclasses.replace(backend.local_backend(), part=None)
-    monkeypatch.setattr(task_module, "local_backend", lambda: whole)
+    keep_whole(monkeypatch)
     assert task.candidate({}, 0).passes == 1
     assert parted.score == pytest.approx(run(task, [{}])[0].score, rel=2e-4)
 
@@ -71,7 +78,14 @@ def test_batches_stay_whole_where_parts_would_be_wrong_or_slower():
         return lambda config, spec, rngs: nnx.Sequential(cnn(config, spec, rngs), layer(rngs))
 
     def dense(config, spec, rngs):
-        return nnx.Sequential(lambda x: x[:, 0], mlp(config, spec, rngs))
+        return nnx.Sequential(lambda x: x[:, 0], mlp({"width": 2000}, spec, rngs))
+
+    def first(x):
+        return x[:, :3]
+
+    def wide_head(config, spec, rngs):
+        convolution = nnx.Conv(6, 600, (20,), rngs=rngs)
+        return nnx.Sequential(convolution, networks.flatten, nnx.Linear(6000, 60, rngs=rngs), first)
 
     def passes(build, batch_size=128, **options):
         task = hp.Supervised(build, windows(400), **options)
@@ -81,7 +95,29 @@ def test_batches_stay_whole_where_parts_would_be_wrong_or_slower():
     assert passes(followed_by(lambda rngs: nnx.BatchNorm(3, rngs=rngs))) == 1
     assert passes(followed_by(lambda rngs: nnx.Dropout(0.1, rngs=rngs))) == 1
     assert passes(cnn, loss=lambda logits, y: (logits - logits.mean()).sum(axis=1) ** 2) == 1
-    assert passes(dense) == passes(cnn, 63) == passes(cnn, stream=True) == 1
+    assert passes(cnn, loss=optax.softmax_cross_entropy_with_integer_labels) == 4
+    assert passes(dense) == passes(wide_head) == passes(cnn, 63) == passes(cnn, stream=True) == 1
+    assert passes(lambda config, spec, rngs: cnn({"filters": 2}, spec, rngs)) == 1
+
+
+def test_a_frozen_dense_body_counts_among_the_weights_that_each_part_would_read():
+    class Tuned(nnx.Module):
+        def __init__(self, config, spec, rngs):
+            self.body, self.head = nnx.Linear(60, 900, rngs=rngs), nnx.Linear(900, 3, rngs=rngs)
+
+        def __call__(self, x):
+            return self.head(self.body(networks.flatten(x)))
+
+    task = hp.Supervised(Tuned, windows(400), frozen="body")
+    assert task.candidate({"batch_size": 128}, 0).passes == 1
+
+
+def test_a_plan_counts_the_empty_rows_of_the_last_part_as_padding(monkeypatch):
+    task, configs = hp.Supervised(cnn, windows(400)), [{"batch_size": 72}]
+    parted = hp.plan(task, configs)
+    assert parted.padding == pytest.approx(1 - 72 / 96)
+    keep_whole(monkeypatch)
+    assert parted.flops == pytest.approx(hp.plan(task, configs).flops)
 
 
 def test_twins_are_the_rows_that_are_equal_in_every_input_and_the_target():

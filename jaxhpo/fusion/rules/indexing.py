@@ -18,7 +18,7 @@ _SCATTERS = ("scatter", "scatter-add", "scatter-sub", "scatter-mul", "scatter-mi
 _NO_PROMISES = {"indices_are_sorted": False, "unique_indices": False}
 
 
-def _window_axes(numbers: Any, rank: int) -> dict[int, int]:
+def window_axes(numbers: Any, rank: int) -> dict[int, int]:
     """Map each axis of the operand that a window spans to its axis in the result or updates."""
     window, collapsed, _, batched, _ = numbers
     spanned = [axis for axis in range(rank) if axis not in collapsed and axis not in batched]
@@ -27,7 +27,7 @@ def _window_axes(numbers: Any, rank: int) -> dict[int, int]:
 
 def _bounded(indices: Padded, operand: Padded, moved: Sizes, numbers: Any, clamp: bool) -> Any:
     """Clamp the indices to the true operand, or else put those outside it out of bounds."""
-    axes = _window_axes(numbers, len(operand.sizes))
+    axes = window_axes(numbers, len(operand.sizes))
     starts = as_int32(indices.array)
     last = [
         operand.sizes[axis].true - (moved[axes[axis]].true if axis in axes else 1)
@@ -43,7 +43,7 @@ def _describe_gather(eqn: JaxprEqn) -> Form | None:
 
 def _gather(call: Call, operand: Padded, indices: Padded) -> Any:
     numbers = call.params["dimension_numbers"]
-    axes = _window_axes(numbers, len(operand.sizes))
+    axes = window_axes(numbers, len(operand.sizes))
     lengths = tuple(call.shape[axes[a]] if a in axes else 1 for a in range(len(operand.sizes)))
     if not any(size.varies for size in (*operand.sizes, *call.sizes)):
         return call.bind(operand.array, indices.array, slice_sizes=lengths)
@@ -69,7 +69,7 @@ def _describe_scatter(eqn: JaxprEqn) -> Form | None:
     # The garbage in a window may land only in padding, so it must span its axis, or be exact.
     pinned = tuple(
         (axis, updates[place])
-        for axis, place in _window_axes(numbers, len(operand)).items()
+        for axis, place in window_axes(numbers, len(operand)).items()
         if updates[place] != operand[axis]
     )
     return Form(eqn.params, pinned=pinned)
@@ -82,7 +82,7 @@ def _scatter(call: Call, operand: Padded, indices: Padded, updates: Padded) -> A
     starts = _bounded(indices, operand, updates.sizes, numbers, call.params["mode"] == Mode.CLIP)
     rows = {axis: size.inside for axis, size in enumerate(indices.sizes) if size.varies}
     shape = list(padded_shape(operand.sizes))
-    for axis, place in _window_axes(numbers, len(shape)).items():
+    for axis, place in window_axes(numbers, len(shape)).items():
         shape[axis] = room(operand.sizes[axis], updates.sizes[place])
     return call.bind(
         fit(operand.array, shape),
@@ -104,7 +104,7 @@ def batch_unit_axes(eqn: JaxprEqn) -> tuple[Any, tuple[int, ...]] | None:
     # The third is a gather's result, or a scatter's updates.
     operand, _, moved = (aval.shape for aval in types(eqn)[:3])
     window, collapsed, indexed, batched, batched_indices = numbers
-    axes = _window_axes(numbers, len(operand))
+    axes = window_axes(numbers, len(operand))
     rows = [axis for axis in range(len(moved)) if axis not in window]
     aligned = (
         len(moved) == len(operand)
