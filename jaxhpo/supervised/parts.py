@@ -101,10 +101,8 @@ class PartedLoop(SupervisedLoop):
                 lambda: _merged(lane.data["twins"][rows], times),
                 lambda: (rows, times.astype(int)),
             )
-        weights, width = (
-            self.weights(lane, feeder.read(lane, rows)[1], times),
-            width_of(piece.merged),
-        )
+        weights = self.weights(lane, feeder.read(lane, rows)[1], times)
+        width = width_of(piece.merged)
 
         def add(part: jax.Array, sums: list[jax.Array]) -> list[jax.Array]:
             picked, weighed, places = (
