@@ -37,7 +37,7 @@ class Scale:
 
 PRESETS = {
     "full": Scale(),
-    "reduced": Scale(rows=2400, epochs=4, nests=10, budget=30, seeds=(0,)),
+    "reduced": Scale(rows=1600, epochs=4, nests=5, budget=20, seeds=(0,)),
     "tiny": Scale(rows=200, epochs=2, nests=4, budget=8, seeds=(0,)),
 }
 
